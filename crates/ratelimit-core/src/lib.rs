@@ -4,7 +4,9 @@
 //! needs. Depend on that crate, or on the middleware for your framework, instead.
 
 mod error;
+mod log_limit;
 mod quota;
+mod sync;
 mod time;
 mod verdict;
 
@@ -19,8 +21,10 @@ pub use verdict::Verdict;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::error::{config_error, or_panic};
+    pub use crate::log_limit::OnceAMinute;
     pub use crate::quota::{
         MAX_AMOUNT, MAX_SPAN, Refill, Spec, checked_amount, checked_span, describe_span,
         parse_duration, parse_rate,
     };
+    pub use crate::sync::{lock, unpoisoned};
 }

@@ -2,13 +2,13 @@
 
 use std::{mem, sync::Mutex};
 
-use ratelimit_core::engine::{Action, Micros};
+use ratelimit_core::{
+    engine::{Action, Micros},
+    internal::lock,
+};
 use tokio::sync::oneshot;
 
-use crate::{
-    op::{Op, Queries},
-    sync::lock,
-};
+use crate::store::op::{Op, Queries};
 
 /// The receipts of its takes share it, so that each can be refunded at any stage.
 pub(crate) struct Charge {

@@ -64,52 +64,42 @@
 //! | `metrics` | Counters and histograms, through the `metrics` facade |
 //! | `serde` | [`Quota`] to and from its text, and [`Usage`] as a client may be shown it |
 
-mod address;
-mod ban;
+mod answer;
 mod charge;
 mod check;
-mod clock;
-mod counters;
-mod credentials;
-mod digest;
-mod error;
-mod extension;
-mod handle;
+mod fleet;
 mod limit;
 mod limiter;
-mod log_limit;
-mod monitoring;
-mod op;
-mod overrides;
-mod runtime;
 mod store;
-mod striped;
-mod sync;
-mod table;
-mod threshold;
-mod tolerance;
+mod support;
 mod transport;
-mod turn;
+mod uid;
 mod unsettled;
-mod usage;
 
 #[cfg(test)]
 mod tests;
 
-pub use ban::Ban;
-pub use check::Check;
-pub use clock::ManualClock;
-pub use credentials::Credentials;
-pub use error::{Error, ErrorKind};
-pub use handle::{UidHandle, UidOrHandle};
-pub use limit::{Limit, OnOutage};
-pub use limiter::{
-    Decision, DecisionEvent, Limiter, LimiterBuilder, Receipt, Refusal, Settlement, ThresholdEvent,
-};
-pub use monitoring::{FleetStatus, ProcessStatus, RuleStatus, RuleTop, TopEntry};
-pub use overrides::{Block, Override, OverrideQuota};
 pub use ratelimit_core::{Algorithm, CalendarUnit, ConfigError, Quota, Verdict};
-pub use usage::Usage;
+
+pub use self::{
+    answer::{
+        decision::{Decision, Refusal},
+        error::{Error, ErrorKind},
+        events::{DecisionEvent, ThresholdEvent},
+        receipt::{Receipt, Settlement},
+        usage::Usage,
+    },
+    check::Check,
+    fleet::{
+        monitoring::{FleetStatus, ProcessStatus, RuleStatus, RuleTop, TopEntry},
+        overrides::listed::{Block, Override, OverrideQuota},
+    },
+    limit::{Limit, OnOutage, ban::Ban},
+    limiter::{Limiter, LimiterBuilder},
+    support::clock::ManualClock,
+    transport::credentials::Credentials,
+    uid::handle::{UidHandle, UidOrHandle},
+};
 
 /// Items for the other crates of this workspace. They may change in any release.
 #[doc(hidden)]
@@ -117,20 +107,28 @@ pub mod internal {
     pub use ratelimit_core::internal::*;
 
     pub use crate::{
-        address::{parse_range, unwrap_ipv4},
-        ban::ban_parts,
-        clock::next_wake,
-        error::invalid,
-        extension::Extension,
-        handle::UidRef,
-        limit::{LimitOptions, limit_options, limit_with},
-        limiter::{
-            Checking, InForce, Publication, confirm, evictions, findings, has_override,
-            has_threshold_hook, overrides_loaded, prefix, publish, set_auto_instances,
-            shares_secret, split_slots, start,
+        answer::{
+            error::invalid,
+            receipt::{confirm, split_slots},
         },
-        monitoring::{Fields, describe_limit, has_one_secret, policy_ids, rule_fields},
-        tolerance::excess,
+        fleet::{
+            monitor::Publication,
+            monitoring::{Fields, describe_limit, has_one_secret, policy_ids, rule_fields},
+            overrides::{InForce, has_override, overrides_loaded},
+            status::{publish, shares_secret},
+        },
+        limit::{
+            LimitOptions, ban::ban_parts, extension::Extension, limit_options, limit_with,
+            tolerance::excess,
+        },
+        limiter::{
+            Checking, evictions, findings, has_threshold_hook, prefix, set_auto_instances, start,
+        },
+        support::clock::next_wake,
         transport::Findings,
+        uid::{
+            address::{parse_range, unwrap_ipv4},
+            handle::UidRef,
+        },
     };
 }

@@ -5,8 +5,9 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::HashMap;
+use ratelimit_core::internal::lock;
 
-use crate::{digest::Digest, sync::lock};
+use crate::uid::digest::Digest;
 
 #[derive(Default)]
 pub(crate) struct Unsettled {

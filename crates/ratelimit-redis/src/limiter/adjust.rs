@@ -8,14 +8,16 @@ use ratelimit_core::{
 use super::Limiter;
 use crate::{
     Check, Error, Limit, Settlement, Usage,
-    handle::UidRef,
-    op::{Op, Overridden, Queries, Query},
-    store::Reply,
-    usage::Source,
+    answer::usage::Source,
+    store::{
+        Reply,
+        op::{Op, Overridden, Queries, Query},
+    },
+    uid::handle::UidRef,
 };
 
 /// A take of nothing, which reads without writing.
-pub(super) const PEEK: Action = Action::Take {
+pub(crate) const PEEK: Action = Action::Take {
     cost: 0,
     slot: 0,
     strike: false,
@@ -31,7 +33,7 @@ pub(super) fn ban_rule(limit: &Limit) -> Result<&BanRule, Error> {
 }
 
 impl Limiter {
-    pub(super) fn op(&self, limit: &Limit, uid: UidRef<'_>, action: Action) -> Result<Op, Error> {
+    pub(crate) fn op(&self, limit: &Limit, uid: UidRef<'_>, action: Action) -> Result<Op, Error> {
         let digest = match uid {
             UidRef::Bytes(uid) => Check::new(limit, uid).take(&self.0.digester)?.uid,
             UidRef::Handle(handle) => handle.0,

@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 
 use super::{Limiter, adjust, start};
 use crate::{
-    Check, Decision, Error, Limit, LimiterBuilder, UidHandle, UidOrHandle, Usage, clock::micros,
+    Check, Decision, Error, Limit, LimiterBuilder, UidHandle, UidOrHandle, Usage,
+    support::clock::micros,
 };
 
 impl Limiter {

@@ -6,7 +6,7 @@ use ratelimit_core::{
     internal::Refill,
 };
 
-use crate::{Limit, clock::micros};
+use crate::{Limit, support::clock::micros};
 
 /// Times are ticks of this process's clock.
 #[derive(Debug, Clone, Copy)]

@@ -6,12 +6,12 @@ use ratelimit_core::{
     internal::{config_error, describe_span},
 };
 
-use super::hooks::{DecisionHook, ThresholdHook};
 use crate::{
     Credentials, DecisionEvent, Limiter, ManualClock, OnOutage, ThresholdEvent,
-    clock::Clock,
-    credentials::{BoxError, CredentialSource},
+    answer::events::{DecisionHook, ThresholdHook},
     store::{Store, memory::Memory, redis::Redis},
+    support::clock::Clock,
+    transport::credentials::{BoxError, CredentialSource},
 };
 
 const MAX_PREFIX: usize = 64;

@@ -27,11 +27,11 @@ enum State {
 
 impl Checking {
     #[inline]
-    pub(super) fn ready(answer: Answer) -> Self {
+    pub(crate) fn ready(answer: Answer) -> Self {
         Self(State::Ready(answer))
     }
 
-    pub(super) fn pending(answer: impl Future<Output = Answer> + Send + 'static) -> Self {
+    pub(crate) fn pending(answer: impl Future<Output = Answer> + Send + 'static) -> Self {
         Self(State::Pending(Box::pin(answer)))
     }
 

@@ -10,11 +10,13 @@ use ratelimit_core::{
 use super::{Limiter, views::Share};
 use crate::{
     OnOutage, Usage,
-    clock::micros,
+    answer::usage::{Source, Usages},
     limit::limit_options,
-    op::{Failure, Op, Queries, Query},
-    store::memory::Run,
-    usage::{Source, Usages},
+    store::{
+        memory::Run,
+        op::{Failure, Op, Queries, Query},
+    },
+    support::clock::micros,
 };
 
 /// The wait for a cost that fits the quota but not this process's share: Redis may be back by then.

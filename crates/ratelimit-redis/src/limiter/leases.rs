@@ -7,12 +7,15 @@ use futures_util::{
     FutureExt,
     future::{AbortHandle, abortable},
 };
-use ratelimit_core::engine::{Action, SlotId, Taken};
+use ratelimit_core::{
+    engine::{Action, SlotId, Taken},
+    internal::lock,
+};
 
-use crate::{
+use crate::store::{
+    Reply,
     op::{Failure, Op, Queries, Query},
-    store::{Reply, redis::Redis},
-    sync::lock,
+    redis::Redis,
 };
 
 /// A slot survives one lost renewal.

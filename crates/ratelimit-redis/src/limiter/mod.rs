@@ -1,29 +1,21 @@
 //! The public handle, and all that is above a store. `pipeline` is the path of a check, and each of
 //! its stages keeps its state in a module of its own.
 
-mod adjust;
+pub(crate) mod adjust;
 mod api;
 mod balance;
 mod builder;
 mod checking;
 mod credits;
-mod decision;
 mod fallback;
-mod fleet;
-mod hooks;
 mod leases;
-mod membership;
-mod monitor;
-mod overrides;
 mod pauses;
 mod peek;
 mod pipeline;
-mod receipt;
 mod report;
-mod status;
 mod strikes;
 mod thresholds;
-mod uids;
+pub(crate) mod uids;
 pub(crate) mod views;
 mod waiting;
 
@@ -33,32 +25,23 @@ use std::{
     sync::{Arc, atomic::AtomicU64},
 };
 
-pub use self::{
-    api::set_auto_instances,
-    builder::LimiterBuilder,
-    checking::Checking,
-    decision::{Decision, Refusal},
-    hooks::{DecisionEvent, ThresholdEvent},
-    monitor::Publication,
-    overrides::{InForce, has_override, overrides_loaded},
-    pipeline::start,
-    receipt::{Receipt, Settlement, confirm, split_slots},
-    status::{publish, shares_secret},
-    thresholds::has_threshold_hook,
-};
 use self::{
-    credits::Credits, fleet::Fleet, leases::Leases, monitor::Monitor, overrides::Overrides,
-    pauses::Pauses, thresholds::Notifier, views::Views, waiting::WaitQueues,
+    credits::Credits, leases::Leases, pauses::Pauses, thresholds::Notifier, views::Views,
+    waiting::WaitQueues,
 };
 use crate::{
     Error, OnOutage,
-    clock::Clock,
-    digest::Digester,
-    op::Op,
-    store::{Store, memory::Memory},
-    striped::Striped,
+    fleet::{Fleet, monitor::Monitor, overrides::Overrides},
+    store::{Store, memory::Memory, op::Op},
+    support::{clock::Clock, striped::Striped},
     transport::{Findings, Thread},
+    uid::digest::Digester,
     unsettled::Unsettled,
+};
+
+pub use self::{
+    api::set_auto_instances, builder::LimiterBuilder, checking::Checking, pipeline::start,
+    thresholds::has_threshold_hook,
 };
 
 /// Counts [limits](crate::Limit), in Redis or in memory.
@@ -66,10 +49,10 @@ use crate::{
 /// Make one at start-up and clone it: clones share everything, and work on any Tokio runtime that
 /// has I/O and time enabled, as those of axum and actix-web do. It needs no clean-up task.
 #[derive(Clone)]
-pub struct Limiter(Striped<Shared>);
+pub struct Limiter(pub(crate) Striped<Shared>);
 
-struct Shared {
-    store: Store,
+pub(crate) struct Shared {
+    pub(crate) store: Store,
     views: Arc<Views>,
     /// A store in memory needs none.
     credits: Option<Arc<Credits>>,
@@ -80,16 +63,16 @@ struct Shared {
     unsettled: Arc<Unsettled>,
     leases: Leases,
     fleet: Arc<Fleet>,
-    overrides: Arc<Overrides>,
+    pub(crate) overrides: Arc<Overrides>,
     /// There is none without a sync.
-    monitor: Option<Arc<Monitor>>,
-    clock: Clock,
-    digester: Digester,
+    pub(crate) monitor: Option<Arc<Monitor>>,
+    pub(crate) clock: Clock,
+    pub(crate) digester: Digester,
     prefix: String,
     on_outage: OnOutage,
     /// Starts at random, so that processes do not name their slots alike.
     next_slot: AtomicU64,
-    hook: Option<hooks::DecisionHook>,
+    hook: Option<crate::answer::events::DecisionHook>,
     /// There is none without a hook for thresholds.
     notifier: Option<Arc<Notifier>>,
     _thread: Option<Thread>,
@@ -103,7 +86,7 @@ impl Limiter {
         thread: Option<Thread>,
     ) -> Self {
         #[cfg(feature = "metrics")]
-        crate::counters::describe_metrics();
+        crate::limit::counters::describe_metrics();
         let views = Arc::new(Views::new());
         let credits = |redis| Credits::start(redis, &clock, &views, settings.max_keys);
         let overrides = Overrides::new(store.redis(), settings.sync_interval.is_some(), &clock);

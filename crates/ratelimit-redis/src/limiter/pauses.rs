@@ -2,10 +2,10 @@
 
 use std::sync::Mutex;
 
-use ratelimit_core::engine::Micros;
+use ratelimit_core::{engine::Micros, internal::lock};
 
 use super::Limiter;
-use crate::{op::Op, sync::lock};
+use crate::store::op::Op;
 
 /// Tells which takes Redis has decided after all of this process's pauses.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use super::{Limiter, adjust::PEEK};
 use crate::{
     Check, Error, Usage, check,
-    op::{Failure, Overridden, Queries, Query},
+    store::op::{Failure, Overridden, Queries, Query},
 };
 
 impl Limiter {

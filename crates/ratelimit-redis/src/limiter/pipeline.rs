@@ -7,14 +7,17 @@ use ratelimit_core::engine::{ANY_STAMP, Action, Micros, Taken};
 use smallvec::SmallVec;
 
 use super::{
-    Checking, InForce, Limiter,
+    Checking, Limiter,
     report::{PendingReport, report_local, report_usages},
 };
 use crate::{
     Check, Decision, Error, Limit, Usage, check,
-    counters::Tally,
-    op::{Failure, Queries, Query},
-    store::redis::Redis,
+    fleet::overrides::InForce,
+    limit::counters::Tally,
+    store::{
+        op::{Failure, Queries, Query},
+        redis::Redis,
+    },
 };
 
 /// Begins a check. It borrows nothing once this returns.
@@ -56,7 +59,7 @@ pub fn start(limiter: &Limiter, checks: &[Check<'_>]) -> Checking {
 impl Limiter {
     /// Decides `queries`, whose quotas are final.
     #[inline]
-    pub(super) fn decide(&self, queries: Queries) -> Checking {
+    pub(crate) fn decide(&self, queries: Queries) -> Checking {
         let any = |has: fn(&Limit) -> bool| queries.iter().any(|query| has(&query.op.limit));
         if any(|limit| limit.longest_wait().is_some()) {
             self.strike_after(queries, Self::wait_for_turn)

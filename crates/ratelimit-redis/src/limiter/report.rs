@@ -1,10 +1,11 @@
 //! The last stage of a check: its decision goes to `top`, the logs, the metrics and the hook.
 
-use super::{
-    Limiter,
-    hooks::{DecisionEvent, DecisionHook},
+use super::Limiter;
+use crate::{
+    Check, Decision,
+    answer::events::{DecisionEvent, DecisionHook},
+    limit::{counters::Tally, limit_options},
 };
-use crate::{Check, Decision, counters::Tally, limit::limit_options};
 
 /// `uid_at` gives the uid of the check at a position.
 #[inline]

@@ -10,11 +10,13 @@ use ratelimit_core::{Verdict, engine::Action};
 use super::{Checking, Limiter};
 use crate::{
     Decision, Error, Usage,
-    clock::micros,
-    op::{Queries, Query},
-    store::Reply,
+    answer::usage::Source,
+    store::{
+        Reply,
+        op::{Queries, Query},
+    },
+    support::clock::micros,
     unsettled::Watch,
-    usage::Source,
 };
 
 type Answer = Result<Decision, Error>;

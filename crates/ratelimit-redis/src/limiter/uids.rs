@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{digest::Digest, op::Op};
+use crate::{store::op::Op, uid::digest::Digest};
 
 /// The uid of each account of a request that has thresholds. The hook needs them as they were given.
 pub(crate) struct Uids(Vec<(Digest, Arc<[u8]>)>);

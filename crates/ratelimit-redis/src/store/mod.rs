@@ -1,8 +1,10 @@
 //! Where counters are kept: in this process, or in Redis.
 
 pub(crate) mod memory;
+pub(crate) mod op;
 pub(crate) mod redis;
 mod reply;
+pub(crate) mod turn;
 
 pub(crate) use self::reply::Reply;
 use self::{
@@ -10,8 +12,8 @@ use self::{
     redis::Redis,
 };
 use crate::{
-    clock::Clock,
-    op::{Queries, Query},
+    store::op::{Queries, Query},
+    support::clock::Clock,
 };
 
 pub(crate) enum Store {

@@ -5,7 +5,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use crate::{Error, op::Queries};
+use crate::{Error, store::op::Queries};
 
 /// Resolves to a request's queries with their answers, by the request's deadline.
 #[derive(Debug)]

@@ -2,11 +2,10 @@
 
 use std::{io, sync::Mutex};
 
-use ratelimit_core::Quota;
+use ratelimit_core::{Quota, internal::lock};
 use tracing::Level;
 
 use super::rig::*;
-use crate::sync::lock;
 
 static STEPS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 

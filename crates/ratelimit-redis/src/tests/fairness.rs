@@ -5,14 +5,18 @@
 use std::{collections::HashMap, mem, time::Duration};
 
 use fastrand::Rng;
-use ratelimit_core::{Algorithm, Algorithm::*, Quota, Verdict, engine::Micros};
+use ratelimit_core::{
+    Algorithm::{self, *},
+    Quota, Verdict,
+    engine::Micros,
+};
 
 use super::{
     property::{seeds, up_to},
     rig::*,
     traffic::{Answered, Traffic},
 };
-use crate::{Ban, Check, Limit, Receipt, clock::micros};
+use crate::{Ban, Check, Limit, Receipt, support::clock::micros};
 
 const RATES: [Algorithm; 5] = [
     TokenBucket,

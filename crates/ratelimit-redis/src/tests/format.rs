@@ -137,7 +137,7 @@ fn dump(server: &Redis) -> BTreeSet<String> {
 
 #[test]
 fn a_secret_gives_the_same_digest_for_good() {
-    let digest = crate::digest::Digester::for_uids(Some(b"secret")).digest(UID.as_bytes());
+    let digest = crate::uid::digest::Digester::for_uids(Some(b"secret")).digest(UID.as_bytes());
     assert_eq!(
         u128::from_be_bytes(digest.0),
         0xc2b0bae09b0967d6fe2535ddb5c8f93d

@@ -3,7 +3,7 @@
 
 use ratelimit_core::{Algorithm, Quota, engine::Micros};
 
-use crate::clock::micros;
+use crate::support::clock::micros;
 
 #[derive(Clone, Copy)]
 pub(super) enum Event {

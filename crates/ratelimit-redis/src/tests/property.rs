@@ -16,11 +16,13 @@ use super::{
 };
 use crate::{
     Ban, Limit, Usage,
-    clock::micros,
-    digest::Digest,
-    op::{Failure, Op, Queries, Query},
-    store::redis::blocking,
-    usage::Source,
+    answer::usage::Source,
+    store::{
+        op::{Failure, Op, Queries, Query},
+        redis::blocking,
+    },
+    support::clock::micros,
+    uid::digest::Digest,
 };
 
 const ALGORITHMS: [Algorithm; 7] = [

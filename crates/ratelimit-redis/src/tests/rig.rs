@@ -6,7 +6,7 @@ use ratelimit_core::{Quota, Verdict};
 
 use crate::{
     Check, Decision, Limit, Limiter, LimiterBuilder, ManualClock, OnOutage,
-    clock::{Clock, since_epoch},
+    support::clock::{Clock, since_epoch},
 };
 
 pub(super) const UID: &str = "ada";
@@ -110,7 +110,8 @@ impl Rig {
 
     /// Whether a check is asleep, and due to wake no later than `span` from now.
     pub(super) fn has_sleeper_within(&self, span: Duration) -> bool {
-        crate::clock::next_wake(&self.clock).is_some_and(|wake| wake <= self.clock.now() + span)
+        crate::support::clock::next_wake(&self.clock)
+            .is_some_and(|wake| wake <= self.clock.now() + span)
     }
 
     pub(super) async fn check(&self, limit: &Limit) -> Decision {

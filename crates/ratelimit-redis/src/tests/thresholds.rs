@@ -3,7 +3,7 @@ use std::sync::mpsc;
 use tokio::time::timeout;
 
 use super::rig::*;
-use crate::{CalendarUnit, Check, Limit, Limiter, ManualClock, Quota, clock::Clock};
+use crate::{CalendarUnit, Check, Limit, Limiter, ManualClock, Quota, support::clock::Clock};
 
 /// A rig whose hook is heard as lines such as `ada api 80% 8`.
 struct Watched {

@@ -9,8 +9,8 @@ use tokio::task::{unconstrained, yield_now};
 use super::rig::{Rig, UID, secs};
 use crate::{
     Check, Decision, Limit, Limiter,
-    clock::{micros, since_epoch},
     internal::{Checking, start},
+    support::clock::{micros, since_epoch},
 };
 
 pub(super) struct Traffic<'a> {

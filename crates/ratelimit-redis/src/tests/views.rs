@@ -105,14 +105,14 @@ async fn a_flood_of_uids_evicts_neither_a_refusal_nor_another_limit_s_views() {
 
     use crate::{
         Check,
-        digest::Digester,
         limiter::views::{Share, Views},
-        op::Query,
+        store::op::Query,
+        uid::digest::Digester,
     };
 
     let (views, clock) = (
         Views::with_capacity(64),
-        crate::clock::Clock::Manual(Default::default()),
+        crate::support::clock::Clock::Manual(Default::default()),
     );
     let (flooded, other) = (
         limit(Quota::per_day(9)),

@@ -7,15 +7,16 @@ use redis::{Pipeline, Value};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{net::TcpStream, time::timeout};
 
-#[cfg(feature = "tls")]
-use super::tls::Tls;
 use super::{
     connection::Connection,
     error::Error,
     session::MIN_CONNECT_TIMEOUT,
     url::{Address, Options, Url},
 };
-use crate::credentials::{CredentialSource, Credentials};
+use crate::transport::credentials::{CredentialSource, Credentials};
+
+#[cfg(feature = "tls")]
+use super::tls::Tls;
 
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(10);
 

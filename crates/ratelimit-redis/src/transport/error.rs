@@ -5,7 +5,7 @@ use std::{fmt, io, time::Duration};
 use redis::{RedisError, ServerError};
 
 use super::url::Address;
-use crate::credentials::BoxError;
+use crate::transport::credentials::BoxError;
 
 /// The most of Redis's own text that is passed on.
 const MAX_QUOTED: usize = 300;

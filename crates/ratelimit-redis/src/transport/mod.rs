@@ -10,6 +10,7 @@
 mod cluster;
 mod connection;
 mod connector;
+pub(crate) mod credentials;
 mod direct;
 mod driver;
 mod error;
@@ -25,6 +26,7 @@ mod pool;
 mod protocol;
 mod readiness;
 pub(crate) mod router;
+pub(crate) mod runtime;
 mod send;
 #[cfg(feature = "sentinel")]
 mod sentinel;

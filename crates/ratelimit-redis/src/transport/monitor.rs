@@ -14,7 +14,7 @@ use super::{
     protocol::Protocol,
     url::Address,
 };
-use crate::credentials::Credentials;
+use crate::transport::credentials::Credentials;
 
 /// A database can be sharded while the limiter is connected to it.
 const SHARDING_INTERVAL: Duration = Duration::from_secs(60);

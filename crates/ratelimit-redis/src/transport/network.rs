@@ -8,8 +8,6 @@ use std::{
 
 use ratelimit_core::ConfigError;
 
-#[cfg(feature = "sentinel")]
-use super::sentinel::{Sentinels, check_role};
 use super::{
     connection::Connection,
     connector::Connector,
@@ -20,10 +18,13 @@ use super::{
     session::Probed,
     url::{self, Address, Topology},
 };
-use crate::{
+use crate::transport::{
     credentials::{CredentialSource, Credentials},
     runtime::Runtime,
 };
+
+#[cfg(feature = "sentinel")]
+use super::sentinel::{Sentinels, check_role};
 
 /// All that a limiter knows of its Redis servers.
 pub(crate) struct Network<P: Protocol> {

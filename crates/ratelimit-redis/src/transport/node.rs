@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ratelimit_core::internal::{OnceAMinute, lock};
 use tokio::sync::Notify;
 
 use super::{
@@ -18,7 +19,6 @@ use super::{
     job::{Job, drain_due},
     protocol::{Failure, Kind, Request},
 };
-use crate::{log_limit::OnceAMinute, sync::lock};
 
 /// A check that finds the queue this large is overloaded. A change gets twice the room.
 const MAX_QUEUED: usize = 65_536;

@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ratelimit_core::internal::lock;
 use tokio::runtime;
 
 use super::{connection::Connection, url::Address};
-use crate::sync::lock;
 
 const MAX_CONNECTIONS: usize = 16;
 

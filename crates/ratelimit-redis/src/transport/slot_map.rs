@@ -8,6 +8,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
+use ratelimit_core::internal::lock;
 use tokio::sync::Notify;
 
 use super::{
@@ -17,7 +18,6 @@ use super::{
     protocol::{Failure, Request},
     url::Address,
 };
-use crate::sync::lock;
 
 pub(crate) const HASH_SLOTS: u16 = 16_384;
 

@@ -10,7 +10,7 @@ use ratelimit_core::{ConfigError, internal::config_error};
 use tokio::{runtime, sync::oneshot};
 
 use super::{driver, member::NewMembers, network::Network, protocol::Protocol};
-use crate::runtime::Runtime;
+use crate::transport::runtime::Runtime;
 
 type Made<P> = (Arc<Network<P>>, NewMembers<<P as Protocol>::Request>);
 

@@ -11,8 +11,8 @@ use crate::{
     Limit,
     charge::Charge,
     limiter::balance::Balance,
-    op::Op,
-    table::{self, Worth},
+    store::op::Op,
+    support::table::{self, Worth},
 };
 
 #[derive(Default)]
@@ -133,7 +133,7 @@ mod tests {
     use ratelimit_core::{Verdict, engine::Taken};
 
     use super::*;
-    use crate::{Check, digest::Digester};
+    use crate::{Check, uid::digest::Digester};
 
     #[test]
     fn of_replies_that_crossed_the_lower_holds_until_a_later_one() {

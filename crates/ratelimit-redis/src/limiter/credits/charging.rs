@@ -11,15 +11,17 @@ use futures_util::future::select;
 use ratelimit_core::{
     Quota,
     engine::{Micros, Taken},
+    internal::lock,
 };
 
 use super::{Credits, shard::Shard};
 use crate::{
     charge::{Charge, Fate},
-    clock::micros,
-    op::{Failure, Op, Queries},
-    store::Reply,
-    sync::lock,
+    store::{
+        Reply,
+        op::{Failure, Op, Queries},
+    },
+    support::clock::micros,
 };
 
 /// A charge is sent within this time, or within a tenth of its quota's period.

@@ -14,20 +14,23 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, atomic::AtomicU64};
 use ratelimit_core::{
     Quota, Verdict,
     engine::{Micros, Outcome, Taken},
+    internal::lock,
 };
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use self::shard::Shard;
-use super::{fleet::Fleet, views::Views};
+use super::views::Views;
 use crate::{
     Usage,
+    answer::usage::{Source, Usages},
     charge::Charge,
-    clock::{Clock, micros},
-    op::{Op, Query},
-    store::redis::Redis,
-    sync::lock,
-    usage::{Source, Usages},
+    fleet::Fleet,
+    store::{
+        op::{Op, Query},
+        redis::Redis,
+    },
+    support::clock::{Clock, micros},
 };
 
 const SHARDS: usize = 64;

@@ -7,10 +7,12 @@ use ratelimit_core::engine::Action;
 use super::Credits;
 use crate::{
     Usage,
+    answer::usage::Source,
     charge::{Charge, Fate, Refund, Refunded},
-    op::{Failure, Op, Queries, Query},
-    store::Reply,
-    usage::Source,
+    store::{
+        Reply,
+        op::{Failure, Op, Queries, Query},
+    },
 };
 
 impl Credits {

@@ -8,7 +8,7 @@ use std::{
 use ratelimit_core::engine::Micros;
 
 use super::account::Account;
-use crate::{charge::Charge, op::Op, table::Table};
+use crate::{charge::Charge, store::op::Op, support::table::Table};
 
 pub(super) struct Shard {
     pub(super) accounts: Table<Account>,

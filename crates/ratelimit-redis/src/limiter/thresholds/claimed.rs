@@ -7,8 +7,8 @@ use ratelimit_core::engine::Micros;
 use smallvec::SmallVec;
 
 use crate::{
-    op::Op,
-    table::{self, Table, Worth},
+    store::op::Op,
+    support::table::{self, Table, Worth},
 };
 
 pub(super) struct Claimed {

@@ -7,15 +7,18 @@ use std::{mem, sync::Arc};
 
 use ratelimit_core::engine::Action;
 
-pub(super) use self::notifier::Notifier;
 use super::{Checking, Limiter};
 use crate::{
     Check, Decision, Settlement,
     limit::limit_options,
     limiter::uids::Uids,
-    op::{Op, Query},
-    store::{Reply, Store},
+    store::{
+        Reply, Store,
+        op::{Op, Query},
+    },
 };
+
+pub(super) use self::notifier::Notifier;
 
 impl Limiter {
     /// Has `checking` claim the thresholds that its answer shows to be reached.

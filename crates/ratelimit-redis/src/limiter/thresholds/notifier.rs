@@ -8,24 +8,24 @@ use std::{
 };
 
 use futures_util::future::select;
-use ratelimit_core::engine::{ANY_STAMP, Micros};
+use ratelimit_core::{
+    engine::{ANY_STAMP, Micros},
+    internal::{OnceAMinute, lock},
+};
 use tokio::{runtime::Handle, sync::watch};
 
 use super::claimed::Claimed;
 use crate::{
     Limit, ThresholdEvent,
-    clock::{Clock, micros},
-    limit::limit_options,
+    answer::events::ThresholdHook,
+    limit::{limit_options, threshold},
     limiter::adjust::PEEK,
-    limiter::hooks::ThresholdHook,
-    log_limit::OnceAMinute,
-    op::{Op, Query},
     store::{
         memory::{Memory, Run},
+        op::{Op, Query},
         redis::{Claims, Redis, ScriptError},
     },
-    sync::lock,
-    threshold,
+    support::clock::{Clock, micros},
 };
 
 /// A claim whose reply does not come is sent this many times in all, a pause apart.

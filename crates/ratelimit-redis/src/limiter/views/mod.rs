@@ -13,12 +13,13 @@ use ratelimit_core::{
 };
 use smallvec::SmallVec;
 
-pub(crate) use self::view::Share;
 use self::{repeat::Repeat, shard::Shard};
 use crate::{
-    clock::Clock,
-    op::{Op, Queries, Query},
+    store::op::{Op, Queries, Query},
+    support::clock::Clock,
 };
+
+pub(crate) use self::view::Share;
 
 const SHARDS: usize = 64;
 const VIEWS_PER_SHARD: usize = 2_048;

@@ -7,7 +7,7 @@ use ratelimit_core::{
     engine::{Micros, Outcome, Taken},
 };
 
-use crate::{Limit, clock::micros, op::Op};
+use crate::{Limit, store::op::Op, support::clock::micros};
 
 /// How long another process's reset, grant or refund can go unseen.
 pub(super) const MAX_AGE: Micros = 250_000;

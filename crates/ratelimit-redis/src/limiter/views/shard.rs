@@ -8,10 +8,13 @@ use std::{
     },
 };
 
-use ratelimit_core::engine::{Micros, Outcome};
+use ratelimit_core::{
+    engine::{Micros, Outcome},
+    internal::unpoisoned,
+};
 
 use super::{repeat::Repeat, view::View};
-use crate::{digest::Digest, op::Op, sync::unpoisoned, table::Table};
+use crate::{store::op::Op, support::table::Table, uid::digest::Digest};
 
 thread_local! {
     /// The repeat that this thread used last, with its account and its shard's version. Under a

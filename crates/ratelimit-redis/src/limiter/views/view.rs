@@ -9,10 +9,12 @@ use ratelimit_core::{
 
 use super::repeat::{MAX_AGE, Repeat};
 use crate::{
-    clock::micros,
     limiter::balance::Balance,
-    op::Op,
-    table::{self, Worth},
+    store::op::Op,
+    support::{
+        clock::micros,
+        table::{self, Worth},
+    },
 };
 
 /// An outage ignores a view that is older than this when it begins: a pardon may have come since.

@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     Usage,
-    clock::micros,
-    op::{Op, Queries, Query},
-    usage::Usages,
+    answer::usage::Usages,
+    store::op::{Op, Queries, Query},
+    support::clock::micros,
 };
 
 pub(super) struct Entry {

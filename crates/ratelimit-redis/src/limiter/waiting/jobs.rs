@@ -10,10 +10,13 @@ use super::{
 };
 use crate::{
     Limiter,
-    clock::micros,
-    op::{Op, Queries, Query},
-    store::{Store, memory::Run},
-    turn::Role,
+    store::{
+        Store,
+        memory::Run,
+        op::{Op, Queries, Query},
+        turn::Role,
+    },
+    support::clock::micros,
 };
 
 impl Limiter {

@@ -19,7 +19,6 @@ use futures_util::future::{Either, select};
 use ratelimit_core::{Verdict, engine::Micros};
 use tokio::sync::{Notify, oneshot};
 
-pub(super) use self::queues::WaitQueues;
 use self::{
     entry::{Ending, Entry, other_limits},
     queue::{Queue, Step},
@@ -28,10 +27,14 @@ use self::{
 use super::{Checking, Limiter};
 use crate::{
     Decision, Error, Usage,
-    clock::micros,
-    op::{Op, Queries, Query},
-    turn::Role,
+    store::{
+        op::{Op, Queries, Query},
+        turn::Role,
+    },
+    support::clock::micros,
 };
+
+pub(super) use self::queues::WaitQueues;
 
 type Answer = Result<Decision, Error>;
 

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     Usage,
-    digest::Digest,
-    op::{Op, Queries},
+    store::op::{Op, Queries},
+    uid::digest::Digest,
 };
 
 const MAX_LENGTH: usize = 1_000;

@@ -13,16 +13,19 @@ use std::{
 };
 
 use foldhash::HashMap;
-#[cfg(test)]
-use ratelimit_core::engine::Micros;
+use ratelimit_core::internal::lock;
 
 use super::{queue::Queue, schedule::Schedule};
 use crate::{
-    digest::Digest,
-    op::Op,
-    sync::lock,
-    turn::{Role, Turn},
+    store::{
+        op::Op,
+        turn::{Role, Turn},
+    },
+    uid::digest::Digest,
 };
+
+#[cfg(test)]
+use ratelimit_core::engine::Micros;
 
 const MAX_WAITING: usize = 10_000;
 

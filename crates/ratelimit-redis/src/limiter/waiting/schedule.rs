@@ -11,7 +11,7 @@ use ratelimit_core::{
     internal::Refill,
 };
 
-use crate::{Limit, Usage, clock::micros, op::Op, usage::Source};
+use crate::{Limit, Usage, answer::usage::Source, store::op::Op, support::clock::micros};
 
 /// A time in ticks of this process's clock. The store measured its wait at some moment between the
 /// sending of a check and the answer, so the time is known only to lie in a range.

@@ -8,14 +8,13 @@ use std::{
 };
 
 use foldhash::fast::RandomState;
+use ratelimit_core::internal::lock;
 use smallvec::SmallVec;
 
-pub(crate) use self::shard::Run;
 use self::shard::Shard;
-use crate::{
-    op::{Failure, Op, Query},
-    sync::lock,
-};
+use crate::store::op::{Failure, Op, Query};
+
+pub(crate) use self::shard::Run;
 
 const MAX_SHARDS: usize = 64;
 

@@ -6,8 +6,8 @@ use ratelimit_core::{
 };
 
 use crate::{
-    op::{Answer, Failure, Op},
-    table::{self, Table, Worth},
+    store::op::{Answer, Failure, Op},
+    support::table::{self, Table, Worth},
 };
 
 /// Traffic that brings no new keys sweeps too, once in this many operations.

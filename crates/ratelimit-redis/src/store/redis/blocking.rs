@@ -5,7 +5,7 @@ use redis::Connection;
 
 use super::{batch::Batch, keys::Keys};
 use crate::{
-    op::Queries,
+    store::op::Queries,
     transport::{Added, By},
 };
 

@@ -9,9 +9,9 @@ use super::{
     script::CLAIM,
 };
 use crate::{
-    clock::micros,
-    op::Op,
-    threshold,
+    limit::threshold,
+    store::op::Op,
+    support::clock::micros,
     transport::{Error, Kind},
 };
 

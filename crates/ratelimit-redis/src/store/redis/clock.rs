@@ -5,13 +5,12 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use ratelimit_core::engine::Micros;
-
-use crate::{
-    clock::{micros, since_epoch},
-    log_limit::OnceAMinute,
-    sync::lock,
+use ratelimit_core::{
+    engine::Micros,
+    internal::{OnceAMinute, lock},
 };
+
+use crate::support::clock::{micros, since_epoch};
 
 /// A smaller step delays no client for long.
 const MIN_STEP: Micros = 1_000_000;

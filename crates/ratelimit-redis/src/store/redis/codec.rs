@@ -10,7 +10,7 @@ use ratelimit_core::{
 };
 
 use super::keys::has_slots;
-use crate::{Limit, clock::micros, op::Op};
+use crate::{Limit, store::op::Op, support::clock::micros};
 
 const LENDS: u8 = 1;
 const BANS: u8 = 2;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use ratelimit_core::Algorithm;
 
-use crate::{Limit, digest::Digest, op::Op, transport::HashTag};
+use crate::{Limit, store::op::Op, transport::HashTag, uid::digest::Digest};
 
 const FORMAT_VERSION: u8 = 1;
 

@@ -20,6 +20,13 @@ use std::{sync::Arc, time::Duration};
 
 use ratelimit_core::ConfigError;
 
+use super::Reply;
+use crate::{
+    Error,
+    store::op::{Op, Queries, Query},
+    transport::{Findings, Network, Thread, credentials::CredentialSource, runtime::Runtime},
+};
+
 pub(crate) use self::{
     claim::Claims,
     overrides::{Change, Checksum, Head, MAX_ENTRIES, Written},
@@ -27,14 +34,6 @@ pub(crate) use self::{
     published::PolicyText,
     request::{Request, ScriptError},
     sync::{Record, Synced},
-};
-use super::Reply;
-use crate::{
-    Error,
-    credentials::CredentialSource,
-    op::{Op, Queries, Query},
-    runtime::Runtime,
-    transport::{Findings, Network, Thread},
 };
 
 /// Clones share everything. None of them keeps the limiter's thread running.

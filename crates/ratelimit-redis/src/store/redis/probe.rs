@@ -7,8 +7,8 @@ use super::{
     script::{PROBE, SPREAD},
 };
 use crate::{
-    digest::Digest,
     transport::{By, Connection, Error, Fault},
+    uid::digest::Digest,
 };
 
 /// With two shards, so many random keys all fall on one of them once in 2^31 times.

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use ratelimit_core::internal::OnceAMinute;
 use redis::{Cmd, Value};
 
 use super::{
@@ -12,8 +13,7 @@ use super::{
     request::{Request, ScriptCall, ScriptError, ScriptResult},
 };
 use crate::{
-    log_limit::OnceAMinute,
-    op::Failure,
+    store::op::Failure,
     transport::{Added, By, Connection, Error, Fault, Protocol},
 };
 

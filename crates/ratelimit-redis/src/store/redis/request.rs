@@ -8,8 +8,10 @@ use tokio::sync::oneshot;
 
 use super::{keys, script::Script};
 use crate::{
-    op::{Failure, Queries, Query},
-    store::Reply,
+    store::{
+        Reply,
+        op::{Failure, Queries, Query},
+    },
     transport::{self, HashTag, Kind},
 };
 

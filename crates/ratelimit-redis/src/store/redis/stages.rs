@@ -11,7 +11,7 @@ use ratelimit_core::Algorithm;
 use super::{Redis, request::Request};
 use crate::{
     Error,
-    op::{Failure, Queries, Query},
+    store::op::{Failure, Queries, Query},
 };
 
 impl Redis {

@@ -12,9 +12,9 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use ratelimit_core::engine::Micros;
+use ratelimit_core::{engine::Micros, internal::lock};
 
-use crate::{clock::micros, runtime::Runtime, sync::lock};
+use crate::{support::clock::micros, transport::runtime::Runtime};
 
 /// The time since the simulation began.
 pub(super) struct Time {

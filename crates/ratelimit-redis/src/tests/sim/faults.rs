@@ -12,7 +12,7 @@ use super::{
     MILLI, SECOND, for_each_seed,
     world::{Answered, Fault, World},
 };
-use crate::{Check, Limit, Limiter, OnOutage, Quota, digest::Digester};
+use crate::{Check, Limit, Limiter, OnOutage, Quota, uid::digest::Digester};
 
 const TIMEOUT: Micros = 250 * MILLI;
 const QUOTA: u64 = 8;

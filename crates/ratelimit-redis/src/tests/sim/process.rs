@@ -17,15 +17,15 @@ use super::{
 };
 use crate::{
     Limiter, LimiterBuilder, ManualClock,
-    clock::{Clock, micros},
-    runtime::Runtime,
     store::{
         Store,
         redis::{Redis, Request, Scripts},
     },
+    support::clock::{Clock, micros},
     transport::{
         Error, Network,
         member::{Member, NewMembers},
+        runtime::Runtime,
         session::{Action, Probed, Session},
         url::Address,
     },

@@ -14,17 +14,17 @@ use redis::{Arg, Cmd, Pipeline, Value};
 
 use crate::{
     Check, Limit,
-    clock::micros,
-    digest::{Digest, Digester},
-    op::{Op, Queries, Query},
     store::{
         memory::{Memory, Run},
+        op::{Op, Queries, Query},
         redis::script::{DECIDE, SYNC, Script},
     },
+    support::clock::micros,
     transport::{
         slot_map::{HASH_SLOTS, SlotRange, hash_slot},
         url::Address,
     },
+    uid::digest::{Digest, Digester},
 };
 
 pub(super) struct Server {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use ratelimit_core::engine::Micros;
+use ratelimit_core::{engine::Micros, internal::lock};
 
 use super::{
     MILLI,
@@ -16,8 +16,9 @@ use super::{
     server::Server,
 };
 use crate::{
-    Check, Decision, ErrorKind, Limit, LimiterBuilder, ManualClock, clock::since_epoch,
-    runtime::Runtime, sync::lock, transport::router::Router,
+    Check, Decision, ErrorKind, Limit, LimiterBuilder, ManualClock,
+    support::clock::since_epoch,
+    transport::{router::Router, runtime::Runtime},
 };
 
 /// A write takes this long to reach a shard. The rest of a round trip is on the way back.

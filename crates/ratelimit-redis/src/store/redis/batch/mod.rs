@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     Limit,
-    digest::Digest,
-    op::{Op, Query},
+    store::op::{Op, Query},
     transport::Added,
+    uid::digest::Digest,
 };
 
 /// The work that one call may take on, in plain keys. It keeps a call well under 2 ms.

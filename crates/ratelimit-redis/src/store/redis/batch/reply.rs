@@ -3,9 +3,9 @@
 use ratelimit_core::engine::{Micros, Taken};
 
 use super::{Batch, Request};
-use crate::{
+use crate::store::{
     op::{Failure, Query},
-    store::redis::codec::{self, Answer},
+    redis::codec::{self, Answer},
 };
 
 impl Batch {

@@ -1,0 +1,83 @@
+//! What the application's hooks are told.
+
+use std::{fmt, sync::Arc};
+
+use crate::{Limit, Usage};
+
+pub(crate) type DecisionHook = Arc<dyn Fn(&DecisionEvent<'_>) + Send + Sync>;
+
+/// One limit's part in a decision, for [`on_decision`](crate::LimiterBuilder::on_decision).
+pub struct DecisionEvent<'a> {
+    pub(crate) uid: &'a [u8],
+    pub(crate) usage: &'a Usage,
+    pub(crate) is_allowed: bool,
+}
+
+impl DecisionEvent<'_> {
+    /// The uid, as it was given. It may be a secret, such as an API key.
+    pub fn uid(&self) -> &[u8] {
+        self.uid
+    }
+
+    /// The limit, the cost and that limit's own answer.
+    pub fn usage(&self) -> &Usage {
+        self.usage
+    }
+
+    /// Whether the request as a whole was allowed.
+    pub fn is_allowed(&self) -> bool {
+        self.is_allowed
+    }
+}
+
+impl fmt::Debug for DecisionEvent<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DecisionEvent")
+            .field("usage", self.usage)
+            .field("is_allowed", &self.is_allowed)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) type ThresholdHook = Arc<dyn Fn(&ThresholdEvent<'_>) + Send + Sync>;
+
+/// A uid has reached one of a limit's [thresholds](Limit::notify_at), for
+/// [`on_threshold`](crate::LimiterBuilder::on_threshold).
+pub struct ThresholdEvent<'a> {
+    pub(crate) uid: &'a [u8],
+    pub(crate) limit: &'a Limit,
+    pub(crate) percent: u16,
+    pub(crate) used: u64,
+}
+
+impl ThresholdEvent<'_> {
+    /// The uid, as it was given. It may be a secret, such as an API key.
+    pub fn uid(&self) -> &[u8] {
+        self.uid
+    }
+
+    /// The limit, with the quota that the uid is held to.
+    pub fn limit(&self) -> &Limit {
+        self.limit
+    }
+
+    /// The threshold.
+    pub fn percent(&self) -> u16 {
+        self.percent
+    }
+
+    /// What the uid has used, which may be past the threshold already.
+    pub fn used(&self) -> u64 {
+        self.used
+    }
+}
+
+impl fmt::Debug for ThresholdEvent<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ThresholdEvent")
+            .field("limit", self.limit)
+            .field("percent", &self.percent)
+            .field("used", &self.used)
+            .finish_non_exhaustive()
+    }
+}

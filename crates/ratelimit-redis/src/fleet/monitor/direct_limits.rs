@@ -1,0 +1,110 @@
+//! The limits that this process has checked through the direct API. Nothing declares them, so they
+//! are learnt from their checks.
+
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+
+use crate::{
+    Limit,
+    fleet::monitoring::{Fields, describe_limit},
+    limit::limit_options,
+    uid::digest::Digest,
+};
+
+pub(super) const MAX_NAMES: usize = 1_000;
+
+/// The most quotas that are published for one name, as when each plan has its own.
+pub(super) const MAX_QUOTAS: usize = 8;
+
+/// After this long unused, a name gives way when there is no room, and a quota to its name's others.
+const IDLE: Duration = Duration::from_secs(300);
+
+/// The HTTP layer marks its rules' limits, and publishes them itself.
+#[inline]
+pub(super) fn is_direct(limit: &Limit) -> bool {
+    limit_options(limit).extension.is_none()
+}
+
+#[derive(Default)]
+pub(super) struct DirectLimits {
+    /// Each name's limits, and when each was last checked.
+    by_name: IndexMap<Digest, Vec<(Limit, Instant)>>,
+    /// Whether [`describe`](Self::describe) has changed since this was last reset.
+    pub(super) has_changed: bool,
+}
+
+impl DirectLimits {
+    pub(super) fn has(&self, name: Digest) -> bool {
+        self.by_name.contains_key(&name)
+    }
+
+    /// To be called before each round of [`add`](Self::add).
+    pub(super) fn make_room(&mut self, now: Instant) {
+        if self.by_name.len() >= MAX_NAMES {
+            self.by_name
+                .retain(|_, limits| limits.iter().any(|(_, used)| now - *used < IDLE));
+            self.has_changed |= self.by_name.len() < MAX_NAMES;
+        }
+    }
+
+    pub(super) fn add(&mut self, limit: Limit, now: Instant) {
+        if self.by_name.len() >= MAX_NAMES && !self.has(limit.name_digest()) {
+            return;
+        }
+        let limits = self.by_name.entry(limit.name_digest()).or_default();
+        let is_same = |seen: &Limit| seen.has_terms_of(&limit);
+        let before = limits.len();
+        limits.retain(|(seen, used)| is_same(seen) || now - *used < IDLE);
+        self.has_changed |= limits.len() < before;
+        if let Some((_, used)) = limits.iter_mut().find(|(seen, _)| is_same(seen)) {
+            *used = now;
+        } else if limits.len() < MAX_QUOTAS {
+            limits.push((limit, now));
+            self.has_changed = true;
+        }
+    }
+
+    pub(super) fn describe(&self) -> impl Iterator<Item = Fields> {
+        let limits = self.by_name.values().flatten();
+        limits.map(|(limit, _)| describe_limit(limit, &[]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ratelimit_core::Quota;
+
+    use super::*;
+
+    fn limit(name: impl ToString, count: u64) -> Limit {
+        Limit::new(name.to_string(), Quota::per_day(count))
+    }
+
+    #[test]
+    fn made_up_names_are_bounded_and_give_way_once_idle() {
+        let (mut limits, start) = (DirectLimits::default(), Instant::now());
+        for name in 0..2 * MAX_NAMES {
+            limits.add(limit(name, 1), start);
+        }
+        assert_eq!(limits.describe().count(), MAX_NAMES);
+
+        limits.make_room(start + IDLE);
+        limits.add(limit("sms", 1), start + IDLE);
+        assert!(limits.has(limit("sms", 1).name_digest()));
+    }
+
+    #[test]
+    fn a_quota_that_was_replaced_is_forgotten() {
+        let (mut limits, start) = (DirectLimits::default(), Instant::now());
+        let quotas = |limits: &DirectLimits| -> Vec<String> {
+            let lines = limits.describe();
+            lines.filter_map(|line| line.parsed("quota")).collect()
+        };
+        limits.add(limit("sms", 1), start);
+        limits.add(limit("sms", 2), start + IDLE / 2);
+        assert_eq!(quotas(&limits), ["1/1d", "2/1d"]);
+        limits.add(limit("sms", 2), start + IDLE);
+        assert_eq!(quotas(&limits), ["2/1d"]);
+    }
+}

@@ -1,0 +1,119 @@
+//! The most frequent uids of a stream, in bounded memory: a Misra-Gries summary.
+//!
+//! To make room it takes the same amount off every entry, and drops those that reach zero. If it
+//! keeps room for `k` entries, each unit taken off cancels more than `k` events. So no count is off
+//! by more than `total / (k + 1)`, however summaries are merged.
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use crate::uid::digest::Digest;
+
+/// A summary shrinks to half of this when it has more entries.
+const CAPACITY: usize = 400;
+
+/// A longer uid is cut short.
+const MAX_NAME: usize = 128;
+
+/// Addresses and most ids fit without an allocation.
+type Name = SmallVec<[u8; 64]>;
+
+#[derive(Default)]
+pub(crate) struct Sketch {
+    pub(super) entries: HashMap<Digest, Entry>,
+    /// The uids of the entries, where they may be shown.
+    pub(super) names: HashMap<Digest, Name>,
+    pub(super) total: u64,
+    /// What has been taken off every entry. No uid without an entry has had more.
+    pub(super) error: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Entry {
+    /// The events that are known to be this uid's.
+    pub(super) count: u64,
+    /// The uid has had at most `weight + error` events.
+    pub(super) weight: u64,
+}
+
+impl Sketch {
+    /// Counts an event. `name` is the uid itself, if it may be shown.
+    #[inline]
+    pub(crate) fn add(&mut self, uid: Digest, name: Option<&[u8]>) {
+        self.total += 1;
+        let entry = self.entries.entry(uid).or_default();
+        entry.count += 1;
+        entry.weight += 1;
+        if let Some(name) = name.filter(|_| entry.count == 1) {
+            self.names.insert(uid, shortened(name));
+        }
+        if self.entries.len() > CAPACITY {
+            self.shrink_to(CAPACITY / 2);
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.merge_within(other, CAPACITY);
+    }
+
+    /// The other summary may have come from Redis, so its numbers may be anything.
+    pub(super) fn merge_within(&mut self, other: Self, capacity: usize) {
+        self.total = self.total.saturating_add(other.total);
+        self.error = self.error.saturating_add(other.error);
+        for (uid, entry) in other.entries {
+            let own = self.entries.entry(uid).or_default();
+            own.count = own.count.saturating_add(entry.count);
+            own.weight = own.weight.saturating_add(entry.weight);
+        }
+        self.names.extend(other.names);
+        if self.entries.len() > capacity {
+            self.shrink_to(capacity / 2);
+        }
+    }
+
+    /// What to take off every entry, so that at most `length` are left.
+    pub(super) fn cutoff(&self, length: usize) -> u64 {
+        if self.entries.len() <= length {
+            return 0;
+        }
+        let mut weights: SmallVec<[u64; 512]> =
+            self.entries.values().map(|entry| entry.weight).collect();
+        *weights.select_nth_unstable_by(length, |a, b| b.cmp(a)).1
+    }
+
+    #[cold]
+    fn shrink_to(&mut self, length: usize) {
+        let cutoff = self.cutoff(length);
+        self.error = self.error.saturating_add(cutoff);
+        self.entries.retain(|_, entry| {
+            entry.weight = entry.weight.saturating_sub(cutoff);
+            entry.weight > 0
+        });
+        self.names.retain(|uid, _| self.entries.contains_key(uid));
+    }
+}
+
+fn shortened(uid: &[u8]) -> Name {
+    let mut name = Name::from_slice(&uid[..uid.len().min(MAX_NAME)]);
+    if uid.len() > MAX_NAME {
+        name.extend_from_slice(b"...");
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_stays_bounded_in_a_flood_of_long_uids() {
+        let mut sketch = Sketch::default();
+        for uid in 0..10_000_u128 {
+            sketch.add(Digest(uid.to_le_bytes()), Some(&[b'x'; 1_000]));
+            assert!(sketch.entries.len() <= CAPACITY);
+            assert_eq!(sketch.names.len(), sketch.entries.len());
+        }
+        let longest = sketch.names.values().map(Name::len).max();
+        assert_eq!(longest, Some(MAX_NAME + 3));
+    }
+}

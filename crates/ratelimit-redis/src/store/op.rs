@@ -1,0 +1,167 @@
+//! What a store is asked, and what it answers.
+
+use ratelimit_core::engine::{Action, Outcome, SlotId};
+
+use crate::{Error, ErrorKind, Limit, store::turn::Turn, uid::digest::Digest};
+
+/// One action on one account, which is a pair of limit name and uid.
+#[derive(Debug, Clone)]
+pub(crate) struct Op {
+    pub(crate) limit: Limit,
+    pub(crate) uid: Digest,
+    /// The position of the check that it came from.
+    pub(crate) position: u16,
+    pub(crate) action: Action,
+    pub(crate) turn: Turn,
+    pub(crate) overridden: Overridden,
+}
+
+/// What the account's override has made of an operation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Overridden {
+    No,
+    /// Its limit has the override's quota.
+    Limited,
+    /// Its limit is unchanged, but neither counts nor refuses it.
+    Unlimited,
+}
+
+pub(crate) type Answer = Result<Outcome, Failure>;
+
+/// Why an operation has no outcome.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// It has not run, because Redis cannot be used or has yet to be asked.
+    Unavailable,
+    /// It was sent and may have run, but no reply came in time.
+    InDoubt,
+    /// It has not run, for lack of room or time.
+    Overloaded,
+    /// It has not run, because its request has several uids and Redis has turned out to be sharded.
+    CrossShard,
+    /// A key holds another program's value.
+    Foreign,
+}
+
+/// An operation, and its answer so far.
+#[derive(Debug, Clone)]
+pub(crate) struct Query {
+    pub(crate) op: Op,
+    pub(crate) answer: Answer,
+}
+
+/// The queries of one request. Its takes are decided together.
+pub(crate) type Queries = Vec<Query>;
+
+impl Op {
+    #[inline]
+    pub(crate) fn new(limit: Limit, uid: Digest, action: Action) -> Self {
+        Self {
+            limit,
+            uid,
+            position: 0,
+            action,
+            overridden: Overridden::No,
+            turn: Turn::default(),
+        }
+    }
+
+    /// Another action on the same account.
+    pub(crate) fn then(&self, action: Action) -> Self {
+        Self {
+            overridden: self.overridden,
+            ..Self::new(self.limit.clone(), self.uid, action)
+        }
+    }
+
+    /// Stands for the pair of limit name and uid.
+    #[inline]
+    pub(crate) fn account(&self) -> Digest {
+        self.uid ^ self.limit.name_digest()
+    }
+
+    pub(crate) fn is_take(&self) -> bool {
+        matches!(self.action, Action::Take { .. })
+    }
+
+    /// Keeps a take's refusal from counting toward a ban.
+    pub(crate) fn make_quiet(&mut self) {
+        if let Action::Take { strike, .. } = &mut self.action {
+            *strike = false;
+        }
+    }
+
+    /// A take's cost.
+    #[inline]
+    pub(crate) fn cost(&self) -> u64 {
+        match self.action {
+            Action::Take { cost, .. } => cost,
+            _ => 0,
+        }
+    }
+
+    /// The id under which a take may hold a slot.
+    pub(crate) fn slot(&self) -> SlotId {
+        match self.action {
+            Action::Take { slot, .. } => slot,
+            _ => 0,
+        }
+    }
+
+    /// Frees the slot that this take holds, if it holds one.
+    pub(crate) fn release(&self) -> Self {
+        let (cost, slot) = (self.cost(), self.slot());
+        self.then(Action::Release { cost, slot })
+    }
+
+    /// Whether the full quota could ever admit it.
+    pub(crate) fn can_fit(&self) -> bool {
+        let quota = self.limit.quota();
+        quota.count() > 0 && self.cost() <= quota.capacity()
+    }
+
+    /// How much of the quota `outcome` shows to be spent or held.
+    pub(crate) fn used(&self, outcome: &Outcome) -> u64 {
+        let capacity = self.limit.quota().capacity();
+        capacity.saturating_sub(outcome.remaining) + outcome.overage
+    }
+
+    /// Whether this outcome of it refuses the whole request.
+    #[inline]
+    pub(crate) fn is_refused_by(&self, outcome: &Outcome) -> bool {
+        !outcome.verdict.is_allowed() && !self.limit.is_shadow()
+    }
+}
+
+impl From<Op> for Query {
+    #[inline]
+    fn from(op: Op) -> Self {
+        let answer = Err(Failure::Unavailable);
+        Self { op, answer }
+    }
+}
+
+impl Query {
+    /// Whether its answer refuses the whole request.
+    #[inline]
+    pub(crate) fn refuses(&self) -> bool {
+        matches!(&self.answer, Ok(outcome) if self.op.is_refused_by(outcome))
+    }
+
+    /// Why it has no outcome, if it has none.
+    pub(crate) fn error(&self) -> Option<Error> {
+        Some(match self.answer.err()? {
+            Failure::Unavailable | Failure::InDoubt | Failure::CrossShard => {
+                Error::unavailable("Redis is not answering")
+            }
+            Failure::Foreign => Error::unavailable(format!(
+                "a Redis key of the limit {:?} holds another program's value; delete it, or choose another prefix",
+                self.op.limit.name()
+            )),
+            Failure::Overloaded => Error::new(
+                ErrorKind::Overloaded,
+                "the limiter is overloaded: Redis cannot keep up, or the table of keys is full",
+            ),
+        })
+    }
+}
