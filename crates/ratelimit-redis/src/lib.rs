@@ -114,15 +114,17 @@ pub mod internal {
         fleet::{
             monitor::Publication,
             monitoring::{Fields, describe_limit, has_one_secret, policy_ids, rule_fields},
-            overrides::{InForce, has_override, overrides_loaded},
-            status::{publish, shares_secret},
+            overrides::InForce,
         },
         limit::{
             LimitOptions, ban::ban_parts, extension::Extension, limit_options, limit_with,
             tolerance::excess,
         },
         limiter::{
-            Checking, evictions, findings, has_threshold_hook, prefix, set_auto_instances, start,
+            Checking, evictions, findings, has_threshold_hook, prefix, set_auto_instances,
+            stage::{has_override, overrides_loaded},
+            start,
+            status::{publish, shares_secret},
         },
         support::clock::next_wake,
         transport::Findings,

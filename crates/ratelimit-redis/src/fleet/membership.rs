@@ -1,19 +1,22 @@
-//! When a process can rely on counting the others, and on being counted by them.
+//! How many processes there are, and when this one can rely on counting the others and on being
+//! counted by them.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use ratelimit_core::engine::Micros;
 
-/// A span in ticks of this process's clock. It starts empty.
 #[derive(Default)]
 pub(super) struct Membership {
+    count: AtomicU32,
+    /// A span in ticks of this process's clock. It starts empty.
     from: AtomicU64,
     until: AtomicU64,
 }
 
 impl Membership {
     /// Takes note of a sync that left at `sent` and was answered at `now`.
-    pub(super) fn renew(&self, sent: Micros, now: Micros, interval: Micros) {
+    pub(super) fn renew(&self, count: u32, sent: Micros, now: Micros, interval: Micros) {
+        self.count.store(count, Relaxed);
         if now >= self.until.load(Relaxed) {
             // The others learn of this process at their own next sync, which may be a little late.
             self.from.store(now + interval + interval / 4, Relaxed);
@@ -21,6 +24,11 @@ impl Membership {
         // One sync may fail. The others count this process for three intervals.
         self.until
             .store(sent + 2 * interval + interval / 2, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn count(&self) -> u32 {
+        self.count.load(Relaxed).max(1)
     }
 
     #[inline]

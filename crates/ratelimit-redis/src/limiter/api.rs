@@ -193,8 +193,7 @@ impl Limiter {
     pub async fn ready(&self) -> Result<(), Error> {
         if let Some(redis) = self.0.store.redis() {
             redis.ready().await?;
-            self.0.fleet.first_sync(redis).await;
-            self.0.overrides.ready().await?;
+            self.0.fleet.ready().await?;
         }
         Ok(())
     }
@@ -212,7 +211,7 @@ impl Limiter {
                 notifier.finish(redis).await;
             }
             self.0.leases.release_all(redis);
-            join(redis.drain(), self.0.fleet.leave(redis)).await;
+            join(redis.drain(), self.0.fleet.leave()).await;
         }
     }
 }

@@ -9,10 +9,13 @@ mod checking;
 mod credits;
 mod fallback;
 mod leases;
+mod overrides;
 mod pauses;
 mod peek;
 mod pipeline;
 mod report;
+pub(crate) mod stage;
+pub(crate) mod status;
 mod strikes;
 mod thresholds;
 pub(crate) mod uids;
@@ -31,7 +34,7 @@ use self::{
 };
 use crate::{
     Error, OnOutage,
-    fleet::{Fleet, monitor::Monitor, overrides::Overrides},
+    fleet::Fleet,
     store::{Store, memory::Memory, op::Op},
     support::{clock::Clock, striped::Striped},
     transport::{Findings, Thread},
@@ -62,10 +65,7 @@ pub(crate) struct Shared {
     wait_queues: WaitQueues,
     unsettled: Arc<Unsettled>,
     leases: Leases,
-    fleet: Arc<Fleet>,
-    pub(crate) overrides: Arc<Overrides>,
-    /// There is none without a sync.
-    pub(crate) monitor: Option<Arc<Monitor>>,
+    fleet: Fleet,
     pub(crate) clock: Clock,
     pub(crate) digester: Digester,
     prefix: String,
@@ -89,10 +89,7 @@ impl Limiter {
         crate::limit::counters::describe_metrics();
         let views = Arc::new(Views::new());
         let credits = |redis| Credits::start(redis, &clock, &views, settings.max_keys);
-        let overrides = Overrides::new(store.redis(), settings.sync_interval.is_some(), &clock);
         let digester = Digester::for_uids(settings.secret.as_deref());
-        let interval = store.redis().and(settings.sync_interval);
-        let monitor = interval.map(|interval| Monitor::new(interval, &digester));
         let notifier = settings.threshold_hook.clone().map(|hook| {
             let has_redis = store.redis().is_some();
             Arc::new(Notifier::new(
@@ -103,15 +100,7 @@ impl Limiter {
             ))
         });
         Self(Striped::new(Shared {
-            fleet: Fleet::start(
-                &settings,
-                store.redis(),
-                &clock,
-                &overrides,
-                monitor.clone(),
-            ),
-            monitor,
-            overrides,
+            fleet: Fleet::start(&settings, store.redis(), &clock, &digester),
             credits: store.redis().map(credits),
             store,
             views,

@@ -4,11 +4,10 @@
 use std::sync::atomic::Ordering;
 
 use ratelimit_core::engine::{ANY_STAMP, Action, Micros, Taken};
-use smallvec::SmallVec;
 
 use super::{
     Checking, Limiter,
-    report::{PendingReport, report_local, report_usages},
+    report::{PendingReport, record, report_local, report_usages},
 };
 use crate::{
     Check, Decision, Error, Limit, Usage, check,
@@ -27,10 +26,6 @@ pub fn start(limiter: &Limiter, checks: &[Check<'_>]) -> Checking {
         Ok(queries) => queries,
         Err(error) => return Checking::ready(Err(error)),
     };
-    let mut checked = SmallVec::<[_; 2]>::new();
-    for Query { op, .. } in &queries {
-        checked.push((usize::from(op.position), op.uid));
-    }
     let mut checking = if InForce::of(limiter).may_have_overrides() {
         limiter.decide_with_overrides(queries)
     } else {
@@ -42,12 +37,8 @@ pub fn start(limiter: &Limiter, checks: &[Check<'_>]) -> Checking {
 
     let decision = checking.peek().and_then(|answer| answer.as_ref().ok());
     let uid_at = |position: usize| checks[position].uid;
-    if let Some(monitor) = &limiter.0.monitor {
-        let mut rules = monitor.recorder.lock();
-        rules.count_checks(&checked, checks);
-        decision.inspect(|decision| rules.count_refusals(decision, uid_at));
-    }
     if let Some(decision) = decision {
+        record(limiter, decision, uid_at);
         report_usages(decision, limiter.0.hook.as_ref(), uid_at);
         report_local(decision);
     } else {

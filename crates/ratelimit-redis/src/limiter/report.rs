@@ -87,19 +87,28 @@ impl PendingReport {
         let end = |position: usize| self.ends.get(position).copied().unwrap_or(0);
         let uid_at =
             |position: usize| &self.uids[position.checked_sub(1).map_or(0, end)..end(position)];
-        if let Some(monitor) = self
-            .limiter
-            .0
-            .monitor
-            .as_ref()
-            .filter(|_| has_refusal(decision))
-        {
-            monitor.recorder.lock().count_refusals(decision, uid_at);
-        }
+        record(&self.limiter, decision, uid_at);
         report_usages(decision, self.limiter.0.hook.as_ref(), uid_at);
     }
 }
 
-fn has_refusal(decision: &Decision) -> bool {
-    (decision.usages().iter()).any(|usage| !usage.verdict().is_allowed())
+/// Counts a decision for `top`.
+#[inline]
+pub(super) fn record<'a>(
+    limiter: &Limiter,
+    decision: &Decision,
+    uid_at: impl Fn(usize) -> &'a [u8],
+) {
+    let Some(mut recorder) = limiter.0.fleet.recorder() else {
+        return;
+    };
+    for usage in decision.usages() {
+        let (op, is_refused) = (&usage.op, !usage.verdict().is_allowed());
+        recorder.count(
+            usage.limit(),
+            op.uid,
+            uid_at(op.position.into()),
+            is_refused,
+        );
+    }
 }

@@ -16,6 +16,7 @@ use std::{
 
 use ratelimit_core::internal::lock;
 
+pub(crate) use self::recorder::Recording;
 use self::{publisher::Publisher, recorder::Recorder};
 use crate::{
     fleet::monitoring::{Fields, describe_process, document},

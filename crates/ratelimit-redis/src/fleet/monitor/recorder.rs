@@ -2,19 +2,18 @@
 //! counts in a stripe of its own, and reads no clock.
 
 use std::{
-    array,
-    collections::hash_map::Entry,
-    mem,
+    array, mem,
     sync::{Mutex, MutexGuard},
 };
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use ratelimit_core::internal::lock;
 
 use super::direct_limits::{MAX_NAMES, MAX_QUOTAS, is_direct};
 use crate::{
-    Check, Decision, Limit, fleet::monitoring::Traffic, limit::limit_options,
-    support::striped::thread_number, uid::digest::Digest,
+    Limit, fleet::monitoring::Traffic, limit::limit_options, support::striped::thread_number,
+    uid::digest::Digest,
 };
 
 /// Up to this many threads each have a lock to themselves.
@@ -29,10 +28,14 @@ struct Stripe(Mutex<Rules>);
 
 #[derive(Default)]
 pub(crate) struct Rules {
-    by_name: HashMap<Digest, Recorded>,
+    by_name: IndexMap<Digest, Recorded, RandomState>,
+    /// The position of the rule that was counted last, which saves a lookup when it repeats.
+    last: usize,
     /// How many of them are limits of the direct API, whose names an application may make up.
     direct: usize,
 }
+
+pub(crate) type Recording<'a> = MutexGuard<'a, Rules>;
 
 pub(super) struct Recorded {
     pub(super) traffic: Traffic,
@@ -48,7 +51,7 @@ impl Recorder {
 
     /// This thread's counts.
     #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Rules> {
+    pub(crate) fn lock(&self) -> Recording<'_> {
         lock(&self.0[thread_number() % STRIPES].0)
     }
 
@@ -60,48 +63,43 @@ impl Recorder {
 }
 
 impl Rules {
-    /// Counts the checks at these positions, whose uids have these digests.
+    /// Counts one limit's part of a check. `text` is the uid, which is read only if it may be shown.
     #[inline]
-    pub(crate) fn count_checks(&mut self, checked: &[(usize, Digest)], checks: &[Check<'_>]) {
-        for &(position, digest) in checked {
-            let Check { limit, uid, .. } = checks[position];
-            if let Some(recorded) = self.get(limit) {
-                recorded.traffic.checks.add(digest, revealed(limit, || uid));
-                recorded.note_quota(limit);
-            }
+    pub(crate) fn count(&mut self, limit: &Limit, uid: Digest, text: &[u8], is_refused: bool) {
+        let recorded = match self.by_name.get_index_mut(self.last) {
+            Some((name, recorded)) if *name == limit.name_digest() => Some(recorded),
+            _ => self.find_or_add(limit),
+        };
+        let Some(recorded) = recorded else {
+            return;
+        };
+        let shown = limit_options(limit).reveal_uids.then_some(text);
+        recorded.traffic.checks.add(uid, shown);
+        if is_refused {
+            recorded.traffic.refusals.add(uid, shown);
         }
+        recorded.note_quota(limit);
     }
 
-    /// `uid_at` gives the uid of the check at a position. It is asked only if that may be shown.
-    #[inline]
-    pub(crate) fn count_refusals<'a>(
-        &mut self,
-        decision: &Decision,
-        uid_at: impl Fn(usize) -> &'a [u8],
-    ) {
-        let usages = decision.usages().iter();
-        for usage in usages.filter(|usage| !usage.verdict().is_allowed()) {
-            let name = revealed(usage.limit(), || uid_at(usage.op.position.into()));
-            if let Some(recorded) = self.get(usage.limit()) {
-                recorded.traffic.refusals.add(usage.op.uid, name);
-            }
-        }
+    fn find_or_add(&mut self, limit: &Limit) -> Option<&mut Recorded> {
+        let position = self.by_name.get_index_of(&limit.name_digest());
+        self.last = position.or_else(|| self.add(limit))?;
+        Some(&mut self.by_name[self.last])
     }
 
-    #[inline]
-    fn get(&mut self, limit: &Limit) -> Option<&mut Recorded> {
-        match self.by_name.entry(limit.name_digest()) {
-            Entry::Occupied(entry) => Some(entry.into_mut()),
-            Entry::Vacant(_) if is_direct(limit) && self.direct >= MAX_NAMES => None,
-            Entry::Vacant(entry) => {
-                self.direct += usize::from(is_direct(limit));
-                Some(entry.insert(Recorded {
-                    traffic: Traffic::of(limit),
-                    is_direct: is_direct(limit),
-                    limits: Vec::new(),
-                }))
-            }
+    #[cold]
+    fn add(&mut self, limit: &Limit) -> Option<usize> {
+        let is_direct = is_direct(limit);
+        if is_direct && self.direct >= MAX_NAMES {
+            return None;
         }
+        self.direct += usize::from(is_direct);
+        let recorded = Recorded {
+            traffic: Traffic::of(limit),
+            is_direct,
+            limits: Vec::new(),
+        };
+        Some(self.by_name.insert_full(limit.name_digest(), recorded).0)
     }
 }
 
@@ -115,9 +113,4 @@ impl Recorded {
             self.limits.push(limit.clone());
         }
     }
-}
-
-#[inline]
-fn revealed<'a>(limit: &Limit, uid: impl FnOnce() -> &'a [u8]) -> Option<&'a [u8]> {
-    limit_options(limit).reveal_uids.then(uid)
 }

@@ -4,7 +4,8 @@
 //! keeps room for `k` entries, each unit taken off cancels more than `k` events. So no count is off
 //! by more than `total / (k + 1)`, however summaries are merged.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use crate::uid::digest::Digest;
@@ -20,7 +21,9 @@ type Name = SmallVec<[u8; 64]>;
 
 #[derive(Default)]
 pub(crate) struct Sketch {
-    pub(super) entries: HashMap<Digest, Entry>,
+    pub(super) entries: IndexMap<Digest, Entry, RandomState>,
+    /// The position of the entry that was counted last, which saves a lookup when its uid repeats.
+    last: usize,
     /// The uids of the entries, where they may be shown.
     pub(super) names: HashMap<Digest, Name>,
     pub(super) total: u64,
@@ -41,7 +44,19 @@ impl Sketch {
     #[inline]
     pub(crate) fn add(&mut self, uid: Digest, name: Option<&[u8]>) {
         self.total += 1;
-        let entry = self.entries.entry(uid).or_default();
+        match self.entries.get_index_mut(self.last) {
+            Some((last, entry)) if *last == uid => {
+                entry.count += 1;
+                entry.weight += 1;
+            }
+            _ => self.add_other(uid, name),
+        }
+    }
+
+    fn add_other(&mut self, uid: Digest, name: Option<&[u8]>) {
+        let entry = self.entries.entry(uid);
+        self.last = entry.index();
+        let entry = entry.or_default();
         entry.count += 1;
         entry.weight += 1;
         if let Some(name) = name.filter(|_| entry.count == 1) {

@@ -4,9 +4,8 @@
 //! version. If its checksum then differs, it has missed a removal or Redis has lost a write, and it
 //! reads all the entries into a new table, while the old one stays in force.
 
-mod api;
+mod commands;
 pub(crate) mod listed;
-mod stage;
 mod table;
 
 use std::{
@@ -29,16 +28,42 @@ use tokio::sync::{Mutex, watch};
 use self::table::Table;
 use crate::{
     Error,
-    store::redis::{Change, Head, MAX_ENTRIES, Redis, ScriptError, Synced, Written},
+    store::{
+        op::Op,
+        redis::{Change, Head, MAX_ENTRIES, Redis, ScriptError, Synced, Written},
+    },
     support::clock::Clock,
+    uid::digest::Digest,
 };
-
-pub use self::stage::{InForce, has_override, overrides_loaded};
 
 /// The bits of `Overrides::flags`.
 const LOADING: u8 = 1;
 const HAS_OVERRIDES: u8 = 2;
 const HAS_BLOCKS: u8 = 4;
+
+/// What a request has to look for.
+#[derive(Debug, Clone, Copy)]
+pub struct InForce(u8);
+
+impl InForce {
+    /// Whether the process is new, and may not know them all yet.
+    #[inline]
+    pub fn is_loading(self) -> bool {
+        self.0 & LOADING != 0
+    }
+
+    /// Whether any uid has an override, or may turn out to have one.
+    #[inline]
+    pub fn may_have_overrides(self) -> bool {
+        self.0 & (LOADING | HAS_OVERRIDES) != 0
+    }
+
+    /// Whether any address is known to be blocked.
+    #[inline]
+    pub fn has_blocks(self) -> bool {
+        self.0 & HAS_BLOCKS != 0
+    }
+}
 
 pub(crate) struct Overrides {
     /// All that a check reads while there are none.
@@ -235,6 +260,23 @@ impl Overrides {
     }
 
     #[inline]
+    pub(super) fn in_force(&self) -> InForce {
+        InForce(self.flags.load(Acquire))
+    }
+
+    pub(super) fn apply<'a>(&self, ops: impl Iterator<Item = &'a mut Op>) {
+        let table = self.table();
+        ops.for_each(|op| table.apply(op, || self.clock.ticks()));
+    }
+
+    pub(crate) fn has_override(&self, account: impl FnOnce() -> Digest) -> bool {
+        self.has_any_of(HAS_OVERRIDES)
+            && self
+                .table()
+                .overrides_account(account(), || self.clock.ticks())
+    }
+
+    #[inline]
     fn has_any_of(&self, flags: u8) -> bool {
         self.flags.load(Acquire) & flags != 0
     }
@@ -269,7 +311,7 @@ impl Overrides {
 
     /// The wait for the first load, unless that is over. Once one check has waited for the whole
     /// timeout, no other waits.
-    fn loading(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
+    pub(super) fn loading(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
         let redis = self.redis.as_ref().filter(|_| self.has_any_of(LOADING))?;
         let (own, own_redis) = (self.clone(), redis.clone());
         let task = redis.runtime().run(async move {

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::monitor::{Publication, secret_id};
 use crate::{
     Error, FleetStatus, Limiter, ProcessStatus, RuleTop,
-    fleet::monitoring::{Fields, TopReader, policies_of},
+    fleet::{
+        monitor::{Publication, secret_id},
+        monitoring::{Fields, TopReader, policies_of},
+    },
     store::redis::{Redis, ScriptError},
 };
 
@@ -66,7 +68,7 @@ fn unreadable(error: ScriptError) -> Error {
 
 /// Publishes a policy's shared settings and its rules, if the limiter syncs.
 pub fn publish(limiter: &Limiter, describe: impl FnOnce() -> (Fields, Vec<Fields>)) -> Publication {
-    let _policy = limiter.0.monitor.as_ref().map(|monitor| {
+    let _policy = limiter.0.fleet.monitor().map(|monitor| {
         let (shared, rules) = describe();
         monitor.add_policy(&shared, rules)
     });

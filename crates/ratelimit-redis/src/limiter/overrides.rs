@@ -2,24 +2,11 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use ratelimit_core::{Quota, internal::checked_span};
-
-use super::{
-    HAS_BLOCKS,
-    table::{BLOCK_VALUE, override_id, override_value},
-};
+use super::adjust::PEEK;
 use crate::{
     Block, Error, Limit, Limiter, Override, OverrideQuota, UidHandle, UidOrHandle,
-    limit::limit_options,
-    limiter::adjust::PEEK,
-    uid::{
-        address::{parse_range, unwrap_ipv4},
-        handle::UidRef,
-    },
+    limit::limit_options, uid::handle::UidRef,
 };
-
-/// A longer uid is listed by its handle, so that each process's copy stays small.
-const MAX_SHOWN_UID: usize = 256;
 
 impl Limiter {
     /// Gives `uid` another quota under every limit with `limit`'s name, for `duration`, or for good
@@ -55,18 +42,17 @@ impl Limiter {
         quota: impl Into<OverrideQuota>,
         duration: impl Into<Option<Duration>>,
     ) -> Result<(), Error> {
-        let (quota, duration) = (quota.into(), checked(duration.into())?);
-        if let OverrideQuota::Limited(quota) = &quota {
-            check_quota(limit, quota)?;
-        }
         let shown = match uid.as_uid() {
             UidRef::Bytes(uid) if limit_options(limit).reveal_uids => Some(uid),
             _ => None,
         };
-        let value = override_value(&quota, shown.filter(|uid| uid.len() <= MAX_SHOWN_UID));
-        let id = self.override_id(limit, uid.as_uid())?;
-        self.0.overrides.write(id, value, duration).await?;
-        Ok(())
+        let (handle, overrides) = (
+            self.checked_handle(limit, uid.as_uid())?,
+            self.0.fleet.overrides(),
+        );
+        overrides
+            .set(limit, handle, shown, quota.into(), duration.into())
+            .await
     }
 
     /// Ends `uid`'s [override](Self::set_override) under `limit`'s name, and returns whether it had
@@ -76,8 +62,8 @@ impl Limiter {
         limit: &Limit,
         uid: impl UidOrHandle,
     ) -> Result<bool, Error> {
-        let id = self.override_id(limit, uid.as_uid())?;
-        self.0.overrides.write(id, Vec::new(), None).await
+        let handle = self.checked_handle(limit, uid.as_uid())?;
+        self.0.fleet.overrides().clear(limit, handle).await
     }
 
     /// Has the middleware refuse an address, or a range such as `203.0.113.0/24`, with 403, for
@@ -100,36 +86,23 @@ impl Limiter {
         range: impl AsRef<str>,
         duration: impl Into<Option<Duration>>,
     ) -> Result<(), Error> {
-        let range = parse_range(range.as_ref()).map_err(Error::invalid)?;
-        if range.prefix_len() == 0 {
-            return Err(Error::invalid(format_args!(
-                "{range} would block every client; give a narrower range"
-            )));
-        }
-        let (id, duration) = (range.to_string(), checked(duration.into())?);
-        let overrides = &self.0.overrides;
-        overrides.write(id, BLOCK_VALUE.into(), duration).await?;
-        Ok(())
+        self.0
+            .fleet
+            .overrides()
+            .block(range.as_ref(), duration.into())
+            .await
     }
 
     /// Ends the [block](Self::block) of exactly this range, and returns whether there was one. The
     /// blocks of wider and narrower ranges stay.
     pub async fn unblock(&self, range: impl AsRef<str>) -> Result<bool, Error> {
-        let range = parse_range(range.as_ref()).map_err(Error::invalid)?;
-        let overrides = &self.0.overrides;
-        overrides.write(range.to_string(), Vec::new(), None).await
+        self.0.fleet.overrides().unblock(range.as_ref()).await
     }
 
     /// Whether a [block](Self::block) holds this address. It answers from memory, so a new process
     /// should wait for [`ready`](Self::ready) first.
     pub fn is_blocked(&self, ip: IpAddr) -> bool {
-        if !self.0.overrides.has_any_of(HAS_BLOCKS) {
-            return false;
-        }
-        let table = self.0.overrides.table();
-        let holds = |ip| table.blocks_address(ip, || self.0.clock.ticks());
-        let (ip, unwrapped) = (ip.to_canonical(), unwrap_ipv4(ip));
-        holds(ip) || (unwrapped != ip && holds(unwrapped))
+        self.0.fleet.overrides().is_blocked(ip)
     }
 
     /// The overrides in force, by the name of their limit.
@@ -137,44 +110,16 @@ impl Limiter {
     /// It first brings this process up to date with Redis. That is the only way in which a process
     /// whose [sync](crate::LimiterBuilder::sync_interval) is off learns of overrides and blocks.
     pub async fn overrides(&self) -> Result<Vec<Override>, Error> {
-        self.0.overrides.refresh(|_| true).await?;
-        let mut all = self.0.overrides.table().overrides(self.0.clock.ticks());
-        fn order(one: &Override) -> impl Ord {
-            (&one.limit_name, &one.uid, one.handle.0.0)
-        }
-        all.sort_unstable_by(|one, other| order(one).cmp(&order(other)));
-        Ok(all)
+        self.0.fleet.overrides().list_overrides().await
     }
 
     /// The blocks in force, by address. Like [`overrides`](Self::overrides), it first brings this
     /// process up to date.
     pub async fn blocks(&self) -> Result<Vec<Block>, Error> {
-        self.0.overrides.refresh(|_| true).await?;
-        let mut all = self.0.overrides.table().blocks(self.0.clock.ticks());
-        all.sort_unstable_by_key(|block| block.range);
-        Ok(all)
+        self.0.fleet.overrides().list_blocks().await
     }
 
-    fn override_id(&self, limit: &Limit, uid: UidRef<'_>) -> Result<String, Error> {
-        let digest = self.op(limit, uid, PEEK)?.uid;
-        Ok(override_id(limit, UidHandle(digest)))
+    fn checked_handle(&self, limit: &Limit, uid: UidRef<'_>) -> Result<UidHandle, Error> {
+        Ok(UidHandle(self.op(limit, uid, PEEK)?.uid))
     }
-}
-
-fn check_quota(limit: &Limit, quota: &Quota) -> Result<(), Error> {
-    let (name, expected) = (limit.name(), limit.quota().algorithm());
-    if quota.algorithm() != expected {
-        return Err(Error::invalid(format_args!(
-            "the override is {}, so it would lose the usage; use {expected}, as {name:?} does",
-            quota.algorithm()
-        )));
-    }
-    limit.under(quota).map(drop).map_err(Error::invalid)
-}
-
-fn checked(duration: Option<Duration>) -> Result<Option<Duration>, Error> {
-    if let Some(duration) = duration {
-        checked_span("duration", duration).map_err(Error::invalid)?;
-    }
-    Ok(duration)
 }
