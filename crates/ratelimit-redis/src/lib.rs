@@ -72,12 +72,13 @@ mod limit;
 mod limiter;
 mod store;
 mod support;
-mod transport;
 mod uid;
 mod unsettled;
 
 #[cfg(test)]
 mod tests;
+
+use ratelimit_transport as transport;
 
 pub use ratelimit_core::{Algorithm, CalendarUnit, ConfigError, Quota, Verdict};
 
@@ -97,7 +98,7 @@ pub use self::{
     limit::{Limit, OnOutage, ban::Ban},
     limiter::{Limiter, LimiterBuilder},
     support::clock::ManualClock,
-    transport::credentials::Credentials,
+    transport::Credentials,
     uid::handle::{UidHandle, UidOrHandle},
 };
 

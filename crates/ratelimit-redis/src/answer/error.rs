@@ -51,6 +51,13 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
+impl From<crate::transport::Stopped> for Error {
+    fn from(_: crate::transport::Stopped) -> Self {
+        Self::stopped()
+    }
+}
+
 /// An error of the kind [`ErrorKind::Invalid`].
 pub fn invalid(message: impl fmt::Display) -> Error {
     Error::invalid(message)

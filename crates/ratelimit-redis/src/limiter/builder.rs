@@ -11,7 +11,7 @@ use crate::{
     answer::events::{DecisionHook, ThresholdHook},
     store::{Store, memory::Memory, redis::Redis},
     support::clock::Clock,
-    transport::credentials::{BoxError, CredentialSource},
+    transport::{BoxError, CredentialSource},
 };
 
 const MAX_PREFIX: usize = 64;

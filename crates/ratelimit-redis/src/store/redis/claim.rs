@@ -42,7 +42,7 @@ impl Redis {
         let quota = op.limit.quota();
         let key = |kind| {
             let mut name = Vec::new();
-            self.0.protocol.keys.write(op, kind, &mut name);
+            self.0.protocol().keys.write(op, kind, &mut name);
             String::from_utf8_lossy(&name).into_owned()
         };
         let kinds = keys::kinds(&op.limit).take(1).chain([CLAIMS_KIND]);

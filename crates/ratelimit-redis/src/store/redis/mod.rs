@@ -24,7 +24,7 @@ use super::Reply;
 use crate::{
     Error,
     store::op::{Op, Queries, Query},
-    transport::{Findings, Network, Thread, credentials::CredentialSource, runtime::Runtime},
+    transport::{CredentialSource, Findings, Network, Runtime, Thread},
 };
 
 pub(crate) use self::{
@@ -47,14 +47,13 @@ impl Redis {
         timeout: Duration,
         credentials: Option<CredentialSource>,
     ) -> Result<(Thread, Self), ConfigError> {
-        let (url, scripts) = (url.to_owned(), Scripts::new(prefix));
-        let make = move |runtime| Network::new(&url, timeout, credentials, scripts, runtime);
-        Thread::start(make).map(|(thread, network)| (thread, Self(network)))
+        let (thread, network) = Thread::start(url, timeout, credentials, Scripts::new(prefix))?;
+        Ok((thread, Self(network)))
     }
 
     /// Where tasks run that must not depend on the application's runtimes.
     pub(crate) fn runtime(&self) -> &(dyn Runtime + 'static) {
-        &*self.0.runtime
+        self.0.runtime()
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -74,13 +73,13 @@ impl Redis {
 
     /// Whether one call of the script can decide all of `queries`.
     pub(crate) fn is_one_call(&self, queries: &[Query]) -> bool {
-        request::has_one_uid(queries) || !self.0.router.is_sharded()
+        request::has_one_uid(queries) || !self.0.is_sharded()
     }
 
     /// Queues `queries`, which make one call, behind all that this process has sent for their uid.
     pub(crate) fn enqueue(&self, queries: Queries) -> Reply {
         let (request, reply) = Request::new(queries, false);
-        self.0.enqueue(request, self.0.runtime.now());
+        self.0.enqueue(request, self.0.runtime().now());
         reply
     }
 

@@ -75,7 +75,7 @@ impl Redis {
     ) -> ScriptResult {
         let keys = names
             .iter()
-            .map(|name| self.0.protocol.keys.other(FLEET, name));
+            .map(|name| self.0.protocol().keys.other(FLEET, name));
         let call = ScriptCall {
             script,
             kind,

@@ -14,7 +14,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use ratelimit_core::{engine::Micros, internal::lock};
 
-use crate::{support::clock::micros, transport::runtime::Runtime};
+use crate::{support::clock::micros, transport::Runtime};
 
 /// The time since the simulation began.
 pub(super) struct Time {
@@ -99,5 +99,9 @@ impl Runtime for Executor {
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         lock(&self.tasks).push((task, Arc::new(Woken(true.into()))));
+    }
+
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        self.spawn(Box::pin(async { work() }));
     }
 }

@@ -7,7 +7,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::FutureExt;
 use ratelimit_core::engine::Micros;
 use redis::{Pipeline, Value};
 
@@ -19,15 +18,12 @@ use crate::{
     Limiter, LimiterBuilder, ManualClock,
     store::{
         Store,
-        redis::{Redis, Request, Scripts},
+        redis::{Redis, Scripts},
     },
     support::clock::{Clock, micros},
     transport::{
-        Error, Network,
-        member::{Member, NewMembers},
-        runtime::Runtime,
-        session::{Action, Probed, Session},
-        url::Address,
+        Address, Error, Runtime,
+        simulation::{Action, Probed, Session, Simulation},
     },
 };
 
@@ -39,8 +35,7 @@ const CONNECT_TIMEOUT: Micros = 1_200 * MILLI;
 pub(super) struct Process {
     pub(super) limiter: Limiter,
     pub(super) executor: Arc<Executor>,
-    pub(super) network: Arc<Network<Scripts>>,
-    new_members: NewMembers<Request>,
+    pub(super) simulation: Simulation<Scripts>,
     pub(super) drivers: Vec<Driver>,
     start: Instant,
     /// It runs nothing before this time.
@@ -56,7 +51,6 @@ pub(super) struct Process {
 }
 
 pub(super) struct Driver {
-    member: Arc<Member<Request>>,
     session: Session<Scripts>,
     pub(super) shard: usize,
     /// Changes with each connection, so that an old one's replies are not delivered.
@@ -103,14 +97,12 @@ impl Process {
             "redis://redis:1"
         };
         let (scripts, timeout) = (Scripts::new("ratelimit"), settings.timeout);
-        let made = Network::new(url, timeout, None, scripts, executor.clone());
-        let (network, new_members) = made.unwrap();
-        let store = Store::Redis(Redis(network.clone()));
+        let simulation = Simulation::new(url, timeout, scripts, executor.clone()).unwrap();
+        let store = Store::Redis(Redis(simulation.network.clone()));
         Self {
             limiter: Limiter::new(settings, Clock::Manual(clock.clone()), store, None),
             executor,
-            network,
-            new_members,
+            simulation,
             drivers: Vec::new(),
             start: time.start,
             paused_until: 0,
@@ -138,13 +130,13 @@ impl Process {
     pub(super) fn run(&mut self, now: Micros, shards: &[ShardState], ids: &mut u64) -> Vec<Write> {
         let mut writes = Vec::new();
         for _ in 0..MAX_TURNS {
-            while let Ok(member) = self.new_members.try_recv() {
-                self.add_driver(member, now);
+            while let Some(session) = self.simulation.next_session() {
+                self.add_driver(session, now);
             }
             let mut has_run = self.executor.turn();
             for index in (0..self.drivers.len()).rev() {
                 let driver = &self.drivers[index];
-                let is_woken = driver.member.node.wake.notified().now_or_never().is_some();
+                let is_woken = driver.session.take_wake_up();
                 let event = driver.events.front().map(|(time, _)| *time);
                 if is_woken || event.into_iter().chain(driver.wake).any(|time| time <= now) {
                     self.drive(index, now, shards, ids, &mut writes);
@@ -158,15 +150,13 @@ impl Process {
         panic!("a process spins at {now} without waiting for anything");
     }
 
-    fn add_driver(&mut self, member: Arc<Member<Request>>, now: Micros) {
-        let (node, protocol) = (member.node.clone(), self.network.protocol.clone());
-        let shard = match &member.shard {
+    fn add_driver(&mut self, session: Session<Scripts>, now: Micros) {
+        let shard = match session.shard() {
             Some(Address::Tcp { port, .. }) => usize::from(*port) - 1,
             _ => 0,
         };
         self.drivers.push(Driver {
-            session: Session::new(node, protocol, self.executor.now()),
-            member,
+            session,
             shard,
             connection: 0,
             is_silent: false,
@@ -196,7 +186,7 @@ impl Process {
         while let Some(action) = driver.session.poll(instant) {
             match action {
                 // What holds a Cluster's first checks never connects.
-                Action::Connect if shards.len() > 1 && driver.member.shard.is_none() => {}
+                Action::Connect if shards.len() > 1 && driver.session.shard().is_none() => {}
                 Action::Connect => {
                     *ids += 1;
                     (driver.connection, driver.is_silent) = (*ids, false);
@@ -217,11 +207,6 @@ impl Process {
                     commands,
                 }),
                 Action::Disconnect => (driver.connection, driver.events) = (0, VecDeque::new()),
-                Action::Reroute(job, to) => {
-                    self.network
-                        .router
-                        .reroute(job, to, &driver.member, instant);
-                }
                 Action::Exit => return drop(self.drivers.remove(index)),
             }
         }

@@ -21,8 +21,8 @@ use crate::{
     },
     support::clock::micros,
     transport::{
-        slot_map::{HASH_SLOTS, SlotRange, hash_slot},
-        url::Address,
+        Address,
+        simulation::{HASH_SLOTS, SlotRange, hash_slot},
     },
     uid::digest::{Digest, Digester},
 };

@@ -95,7 +95,11 @@ fn a_slow_redis_gives_no_errors_and_is_no_outage_until_it_is_slower_than_the_tim
             assert_eq!(exact == 0, is_outage, "{delay} ms");
             assert_eq!(exact == answers.len(), delay == 150, "{delay} ms");
             assert_eq!(
-                world.process(0).network.is_down(Default::default),
+                world
+                    .process(0)
+                    .simulation
+                    .network
+                    .is_down(Default::default),
                 is_outage
             );
         }

@@ -16,9 +16,8 @@ use super::{
     server::Server,
 };
 use crate::{
-    Check, Decision, ErrorKind, Limit, LimiterBuilder, ManualClock,
-    support::clock::since_epoch,
-    transport::{router::Router, runtime::Runtime},
+    Check, Decision, ErrorKind, Limit, LimiterBuilder, ManualClock, support::clock::since_epoch,
+    transport::Runtime,
 };
 
 /// A write takes this long to reach a shard. The rest of a round trip is on the way back.
@@ -287,9 +286,7 @@ impl World {
     fn read_map(&mut self, number: usize) {
         if self.is_running(number) {
             let (ranges, process) = (self.server.slot_map(), self.process(number));
-            if let Router::Cluster(map) = &process.network.router {
-                map.install(ranges, process.executor.now());
-            }
+            process.simulation.install(ranges);
             self.run_process(number);
         }
     }

@@ -1,0 +1,143 @@
+//! Why Redis cannot be used. The text is for operators, and never holds a password.
+
+use std::{fmt, io, time::Duration};
+
+use redis::{RedisError, ServerError};
+
+use crate::{credentials::BoxError, url::Address};
+
+/// The most of Redis's own text that is passed on.
+const MAX_QUOTED: usize = 300;
+
+/// Why Redis cannot be used.
+#[derive(Debug)]
+pub enum Error {
+    /// The socket could not be opened.
+    Connect(io::Error),
+    /// The TLS handshake failed.
+    #[cfg(feature = "tls")]
+    Tls(io::Error),
+    /// The connection could not be set up.
+    Handshake(RedisError),
+    /// The connection has ended.
+    Closed,
+    /// A connection without TLS was closed before it had passed the probe.
+    ClosedAtOnce,
+    /// Connecting took longer than a request could wait.
+    NoConnection,
+    /// Redis was silent for this long.
+    NoAnswer(Duration),
+    /// The application's callback failed.
+    Credentials(BoxError),
+    /// Holds no text of Redis's, since a server that does not know AUTH repeats its arguments.
+    Login {
+        /// What was refused.
+        problem: &'static str,
+        /// What to do about it.
+        remedy: &'static str,
+    },
+    /// An error reply.
+    Server(ServerError),
+    /// A reply that the call cannot have.
+    UnexpectedReply,
+    /// The server works, but is not what the limiter needs. The text gives the remedy.
+    Unsuitable(Box<str>),
+    /// An error of the server at this address.
+    At(Address, Box<Error>),
+    /// None of several servers gave what the text names.
+    #[cfg(any(feature = "cluster", feature = "sentinel"))]
+    AllFailed(&'static str, Vec<Error>),
+}
+
+impl Error {
+    /// An [`Error::Unsuitable`].
+    pub fn unsuitable(text: impl Into<Box<str>>) -> Self {
+        Self::Unsuitable(text.into())
+    }
+
+    pub(crate) fn at(self, address: &Address) -> Self {
+        Self::At(address.clone(), Box::new(self))
+    }
+
+    /// Whether it is a state of the server that fails checks too, and so has its own log line.
+    pub fn is_outage(&self) -> bool {
+        let states = [
+            "OOM ",
+            "READONLY",
+            "LOADING",
+            "BUSY",
+            "MASTERDOWN",
+            "CLUSTERDOWN",
+        ];
+        matches!(self, Self::Server(error) if states.iter().any(|state| quote(error).contains(state)))
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        match self {
+            Self::Server(error) => quote(error).contains("OOM command not allowed"),
+            Self::At(_, cause) => cause.is_out_of_memory(),
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connect(error) => write!(f, "cannot connect: {error}"),
+            #[cfg(feature = "tls")]
+            Self::Tls(error) => write!(f, "TLS failed: {error}"),
+            Self::Handshake(error) => write!(f, "the connection could not be set up: {error}"),
+            Self::Closed => f.write_str("the connection was closed"),
+            Self::ClosedAtOnce => f.write_str(
+                "the connection was closed; if this port speaks TLS, start the URL with rediss",
+            ),
+            Self::NoConnection => f.write_str("no connection within the timeout"),
+            Self::NoAnswer(span) => write!(f, "no answer within {span:?}"),
+            Self::Credentials(error) => write!(f, "the credentials callback failed: {error}"),
+            Self::Login { problem, remedy } => write!(f, "{problem}; {remedy}"),
+            Self::Server(error) => {
+                let text = quote(error);
+                match remedy_for(&text) {
+                    Some(remedy) => write!(f, "{remedy} ({text})"),
+                    None => f.write_str(&text),
+                }
+            }
+            Self::UnexpectedReply => f.write_str("the reply is not the script's; is this Redis?"),
+            Self::Unsuitable(text) => f.write_str(text),
+            Self::At(address, cause) => write!(f, "Redis at {address}: {cause}"),
+            #[cfg(any(feature = "cluster", feature = "sentinel"))]
+            Self::AllFailed(what, causes) => {
+                let causes: Vec<_> = causes.iter().take(3).map(Self::to_string).collect();
+                write!(f, "{what}: {}", causes.join("; "))
+            }
+        }
+    }
+}
+
+/// Redis's text as one line that is safe to print.
+fn quote(error: &ServerError) -> String {
+    let details = error.details().unwrap_or_default();
+    let text = match error.code() {
+        "PROBE" => details.into(),
+        code => format!("{code} {details}"),
+    };
+    let printable = text.chars().filter(|character| !character.is_control());
+    printable.take(MAX_QUOTED).collect()
+}
+
+/// For an error inside a script, the code is only in the text, whose wording varies by version.
+fn remedy_for(text: &str) -> Option<&'static str> {
+    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    Some(if says(&["NOAUTH"]) {
+        "Redis wants a password; put it in the URL as :PASSWORD@host, or for a sentinel as ?sentinel_password="
+    } else if says(&["NOPERM", "permission", "ACL", "can't run", "can't access"]) {
+        "the ACL user lacks a permission; grant it this command and the limiter's keys"
+    } else if says(&["MOVED"]) {
+        "this is a Cluster; use a redis+cluster:// URL"
+    } else if says(&["cluster support disabled"]) {
+        "this is no Cluster; use a redis:// URL"
+    } else {
+        return None;
+    })
+}

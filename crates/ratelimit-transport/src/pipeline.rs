@@ -1,0 +1,176 @@
+//! The script calls that are written to a node together: one, or one for each hash tag.
+
+use std::{collections::VecDeque, time::Instant};
+
+use foldhash::HashMap;
+use redis::Value;
+
+use crate::{
+    error::Error,
+    fault::{Fault, Redirect},
+    job::Job,
+    protocol::{Added, By, Failure, HashTag, Protocol, Request},
+};
+
+type Jobs<P> = Vec<Job<<P as Protocol>::Request>>;
+
+pub(crate) struct Pipeline<P: Protocol> {
+    calls: Vec<Call<P>>,
+    pub(crate) sent: Instant,
+    /// The earliest among the jobs that still wait.
+    pub(crate) deadline: Option<Instant>,
+    /// A job has reached its deadline in flight.
+    pub(crate) is_late: bool,
+    pub(crate) is_background: bool,
+}
+
+struct Call<P: Protocol> {
+    group: Group,
+    batch: P::Batch,
+    /// In the order of the batch. A job is gone once its deadline has passed.
+    jobs: Vec<Option<Job<P::Request>>>,
+}
+
+/// Only jobs of one group may share a call.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Group {
+    hash_tag: Option<HashTag>,
+    /// While a hash slot moves, its keys may be on both sides, so a redirected job shares a call
+    /// only with jobs on the same keys.
+    keys: Option<u64>,
+    is_asking: bool,
+}
+
+impl<P: Protocol> Pipeline<P> {
+    /// Takes jobs from the front of `jobs` until it is full.
+    pub(crate) fn gather(
+        jobs: &mut VecDeque<Job<P::Request>>,
+        protocol: &P,
+        is_sharded: bool,
+        now: Instant,
+    ) -> Option<Self> {
+        let (mut calls, mut weight) = (Vec::<Call<P>>::new(), 0);
+        let mut earlier_calls = HashMap::default();
+        while let Some(job) = jobs.pop_front() {
+            if job.request.is_abandoned() {
+                continue;
+            }
+            if is_sharded && !job.request.has_one_hash_tag() {
+                job.fail(Failure::CrossShard);
+                continue;
+            }
+            let group = Group {
+                hash_tag: is_sharded.then(|| job.request.hash_tag()),
+                keys: (job.redirects > 0).then(|| job.request.keys_id()),
+                is_asking: job.is_asking,
+            };
+            let index = match calls.last() {
+                Some(last) if last.group == group => Some(calls.len() - 1),
+                _ => earlier_calls.get(&group).copied(),
+            };
+            let added = index.map(|index| protocol.add(&mut calls[index].batch, &job.request));
+            if let (Some(index), Some(Added::Weight(more))) = (index, &added) {
+                weight += more;
+                calls[index].jobs.push(Some(job));
+                continue;
+            }
+            if weight >= P::MAX_WEIGHT || matches!(added, Some(Added::Full)) {
+                jobs.push_front(job);
+                break;
+            }
+            if let Some(last) = calls.last() {
+                earlier_calls.insert(last.group.clone(), calls.len() - 1);
+            }
+            let expected = if is_sharded { 1 } else { jobs.len() + 1 };
+            let mut batch = protocol.batch(&job.request, expected);
+            if let Added::Weight(more) = protocol.add(&mut batch, &job.request) {
+                weight += more;
+            }
+            let mut jobs = Vec::with_capacity(expected);
+            jobs.push(Some(job));
+            calls.push(Call { group, batch, jobs });
+        }
+        let mut pipeline = Self {
+            calls,
+            sent: now,
+            deadline: None,
+            is_late: false,
+            is_background: false,
+        };
+        pipeline.find_deadline();
+        pipeline.deadline.map(|_| pipeline)
+    }
+
+    /// One call with the script's source loads it for the calls behind it. If those miss it all the
+    /// same, they go to other shards of a proxy, and each brings the source the next time.
+    pub(crate) fn commands(&self, protocol: &P, is_new_connection: bool) -> redis::Pipeline {
+        let mut commands = redis::Pipeline::with_capacity(self.calls.len());
+        let mut has_source = false;
+        for call in &self.calls {
+            let misses = call.jobs.iter().flatten().map(|job| job.script_misses);
+            let misses = misses.max().unwrap_or(0);
+            let needs_source = misses > 1 || (!has_source && (misses == 1 || is_new_connection));
+            has_source |= needs_source;
+            if call.group.is_asking {
+                commands.cmd("ASKING");
+            }
+            let by = if needs_source { By::Source } else { By::Hash };
+            commands.add_command(protocol.command(&call.batch, by));
+        }
+        commands
+    }
+
+    /// Completes the jobs that Redis has answered, and returns the others with what they met.
+    pub(crate) fn answer(
+        self,
+        replies: Vec<Value>,
+        protocol: &P,
+        now: Instant,
+    ) -> Vec<(Fault, Jobs<P>)> {
+        let (mut replies, mut failed) = (replies.into_iter(), Vec::new());
+        for mut call in self.calls {
+            let read = match replies.nth(call.group.is_asking.into()) {
+                Some(reply) => protocol.read(&mut call.batch, reply, self.sent, now),
+                None => Err(Fault::Outage(Error::UnexpectedReply)),
+            };
+            let Err(mut fault) = read else {
+                for (index, job) in call.jobs.into_iter().enumerate() {
+                    if let Some(job) = job {
+                        protocol.complete(&mut call.batch, index, job.request);
+                    }
+                }
+                continue;
+            };
+            // Redis 6.2 says ASK if any key of a call is missing. A job whose own key is still here
+            // would start a second counter there, so each first asks again by itself.
+            let has_mixed_keys = call.jobs.len() > 1 && call.group.keys.is_none();
+            if has_mixed_keys && matches!(fault, Fault::Redirect(Redirect::Ask(_))) {
+                fault = Fault::Redirect(Redirect::TryAgain);
+            }
+            failed.push((fault, call.jobs.into_iter().flatten().collect()));
+        }
+        failed
+    }
+
+    /// Fails the jobs that are due by `now`.
+    pub(crate) fn expire(&mut self, now: Instant) {
+        for job in self.calls.iter_mut().flat_map(|call| &mut call.jobs) {
+            if let Some(job) = job.take_if(|job| job.deadline <= now) {
+                job.fail(Failure::InDoubt);
+                self.is_late = true;
+            }
+        }
+        self.find_deadline();
+    }
+
+    /// Fails every job, as no reply will come.
+    pub(crate) fn abandon(self) {
+        let jobs = self.calls.into_iter().flat_map(|call| call.jobs).flatten();
+        jobs.for_each(|job| job.fail(Failure::InDoubt));
+    }
+
+    fn find_deadline(&mut self) {
+        let jobs = self.calls.iter().flat_map(|call| &call.jobs).flatten();
+        self.deadline = jobs.map(|job| job.deadline).min();
+    }
+}

@@ -1,0 +1,468 @@
+//! Decides what to send to one node, what is overdue, and when to connect. It has no I/O and reads
+//! no clock: a driver reports events with the `handle_` methods, and then carries out what
+//! [`Session::poll`] returns.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use redis::Value;
+
+use crate::{
+    error::Error,
+    fault::{Fault, Redirect},
+    job::{Job, drain_due},
+    member::Member,
+    network::Network,
+    node::MIN_BATCH,
+    pipeline::Pipeline,
+    protocol::{Failure, Protocol},
+    timer::Timer,
+};
+
+/// Enough to keep Redis busy across a long round trip.
+const MAX_IN_FLIGHT: usize = 8;
+
+/// The pause between attempts to connect is random, so that a fleet does not return in step.
+const RETRY_MILLIS: Range<u64> = 100..300;
+
+/// How long a connection that is being left may take to answer what it was sent.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The least time that connecting, or a background call, is given. It is short enough that an
+/// attempt which hangs does not delay recovery past 2 s.
+pub(crate) const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(1_200);
+
+/// After this many redirects the nodes disagree, and a job pauses before each further one.
+const QUICK_REDIRECTS: u8 = 3;
+const REDIRECT_PAUSE: Duration = Duration::from_millis(5);
+
+/// What a driver is to do.
+#[derive(Debug)]
+pub enum Action {
+    /// Connect and probe, and report with `handle_connected`.
+    Connect,
+    /// Write this, and report its replies in order with `handle_replies`.
+    Send(redis::Pipeline),
+    /// Drop the connection, and the replies that it owes.
+    Disconnect,
+    /// The node has retired, and the session is over.
+    Exit,
+}
+
+/// A connection that has been made and probed.
+#[derive(Debug)]
+pub struct Probed {
+    /// How long the probe took.
+    pub round_trip: Duration,
+    /// The error of a server that is out of memory, and so can only read and delete.
+    pub out_of_memory: Option<Error>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Disconnected {
+        retry: Instant,
+    },
+    Connecting,
+    /// A server that is out of memory is left at `until`, to be probed again.
+    Open {
+        until: Option<Instant>,
+    },
+    Draining {
+        until: Instant,
+    },
+    Closing {
+        retry: Instant,
+    },
+}
+
+/// The state of the connection to one node, and of the requests on their way there.
+#[expect(missing_debug_implementations, reason = "requests are not Debug")]
+pub struct Session<P: Protocol> {
+    network: Arc<Network<P>>,
+    pub(crate) member: Arc<Member<P::Request>>,
+    state: State,
+    /// It carries one job over a caller's own connection. That connection's failure is no outage.
+    is_direct: bool,
+    /// The connection has yet to carry a pipeline that is not in the background.
+    is_first_foreground: bool,
+    is_first_background: bool,
+    /// Out of the queue, but not yet sent.
+    staged: VecDeque<Job<P::Request>>,
+    in_flight: VecDeque<Pipeline<P>>,
+    /// Jobs for the router, each with the time before which it is held back.
+    rerouted: VecDeque<(Instant, Job<P::Request>, Option<Redirect>)>,
+    /// Since when a check has waited for Redis, and Redis has said nothing.
+    silent_since: Instant,
+    timer: Timer,
+}
+
+impl<P: Protocol> Session<P> {
+    pub(crate) fn new(
+        network: Arc<Network<P>>,
+        member: Arc<Member<P::Request>>,
+        now: Instant,
+    ) -> Self {
+        Self {
+            timer: Timer::new(network.timeout, now),
+            network,
+            member,
+            state: State::Disconnected { retry: now },
+            is_direct: false,
+            is_first_foreground: false,
+            is_first_background: false,
+            staged: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            rerouted: VecDeque::new(),
+            silent_since: now,
+        }
+    }
+
+    /// A session for `job` alone, on a connection that is open already.
+    pub(crate) fn direct(
+        network: Arc<Network<P>>,
+        member: Arc<Member<P::Request>>,
+        job: Job<P::Request>,
+    ) -> Self {
+        let mut session = Self::new(network, member, job.queued);
+        (session.state, session.is_direct) = (State::Open { until: None }, true);
+        session.staged.push_back(job);
+        session
+    }
+
+    /// The next thing to do. Call it until there is none, and then call `poll_timeout`.
+    pub fn poll(&mut self, now: Instant) -> Option<Action> {
+        self.expire(now);
+        let is_retired = self.member.node.is_retired() && !self.is_direct;
+        if is_retired {
+            self.rerouted
+                .extend(self.staged.drain(..).map(|job| (now, job, None)));
+        }
+        while let Some((_, mut job, redirect)) = self.pop_rerouted(now) {
+            job.queued = now;
+            self.network
+                .router
+                .reroute(job, redirect, &self.member, now);
+        }
+        if is_retired && self.in_flight.is_empty() && self.rerouted.is_empty() {
+            return Some(Action::Exit);
+        }
+        match self.state {
+            State::Open { until: Some(until) } if until <= now => self.handle_replaced(now),
+            State::Open { .. } => return self.next_pipeline(now).map(Action::Send),
+            _ => {}
+        }
+        if !self.is_direct {
+            let is_busy = !self.staged.is_empty() || self.checks_in_flight() > 0;
+            self.member.node.take(usize::MAX, is_busy, &mut self.staged);
+        }
+        if matches!(self.state, State::Draining { until } if until <= now || self.is_drained()) {
+            self.close(now);
+        }
+        match self.state {
+            State::Closing { retry } => {
+                self.state = State::Disconnected { retry };
+                Some(Action::Disconnect)
+            }
+            // In an outage, only a server that is out of memory has jobs queued.
+            State::Disconnected { retry } if retry <= now || self.first_unsent().is_some() => {
+                self.state = State::Connecting;
+                Some(Action::Connect)
+            }
+            _ => None,
+        }
+    }
+
+    /// When to poll again if nothing happens before.
+    pub fn poll_timeout(&mut self, now: Instant) -> Option<Instant> {
+        let state = match self.state {
+            State::Disconnected { retry: time } | State::Draining { until: time } => Some(time),
+            State::Open { until } => until,
+            State::Connecting | State::Closing { .. } => None,
+        };
+        let rerouted = self.rerouted.front().map(|(time, ..)| *time);
+        let tick = self.timer.schedule(now, self.deadline());
+        let times = [state, rerouted, tick, self.background_deadline()];
+        times.into_iter().flatten().min()
+    }
+
+    /// Takes the outcome of an [`Action::Connect`].
+    pub fn handle_connected(&mut self, probed: Result<Probed, Error>, now: Instant) {
+        self.advance(now);
+        match probed {
+            Err(cause) => self.fail(&cause, now),
+            // Checks would only time out again, and be charged both there and here.
+            Ok(slow)
+                if self.member.node.is_down() && slow.round_trip > self.member.node.timeout =>
+            {
+                self.fail(&Error::NoAnswer(self.member.node.timeout), now);
+            }
+            Ok(Probed { out_of_memory, .. }) => {
+                match &out_of_memory {
+                    Some(cause) => self.begin_outage(cause, now),
+                    None => self.member.node.end_outage(now),
+                }
+                self.member.node.outages.publish();
+                let until = out_of_memory.map(|_| now + retry_pause());
+                self.state = State::Open { until };
+                (self.is_first_foreground, self.is_first_background) = (true, true);
+                self.silent_since = now;
+            }
+        }
+    }
+
+    /// Takes the replies to the oldest pipeline in flight.
+    pub fn handle_replies(&mut self, replies: Vec<Value>, now: Instant) {
+        self.advance(now);
+        self.silent_since = now;
+        let Some(pipeline) = self.in_flight.pop_front() else {
+            return;
+        };
+        if pipeline.is_late && self.member.node.slow_warning.allows(now) {
+            let (node, took, timeout) = (
+                &self.member.node.name,
+                now - pipeline.sent,
+                self.member.node.timeout,
+            );
+            tracing::warn!(target: "ratelimit_redis", node, ?took, ?timeout, "Redis is slow, so some checks got the outage answer; raise the timeout, or move Redis closer");
+        }
+        self.member.node.outages.publish();
+        self.member
+            .node
+            .was_used
+            .fetch_or(!pipeline.is_background, Relaxed);
+        // An error from a server that is being left says nothing of the next one.
+        let may_fail = !pipeline.is_background && matches!(self.state, State::Open { .. });
+        for (fault, jobs) in pipeline.answer(replies, &self.network.protocol, now) {
+            match &fault {
+                // Before the jobs fail, so that no caller sees the failure without the outage.
+                Fault::Outage(cause) if may_fail => self.fail(cause, now),
+                Fault::CrossSlot => self.member.node.is_sharded.store(true, Relaxed),
+                _ => {}
+            }
+            jobs.into_iter()
+                .for_each(|job| self.retry(job, &fault, now));
+        }
+    }
+
+    /// Notes that the connection has ended.
+    pub fn handle_closed(&mut self, now: Instant) {
+        self.advance(now);
+        if self.is_connected() {
+            self.close(now);
+        }
+    }
+
+    /// Moves to another server once the replies in flight have come, as in a planned failover.
+    pub(crate) fn handle_replaced(&mut self, now: Instant) {
+        let until = now + DRAIN_TIMEOUT;
+        self.state = State::Draining { until };
+    }
+
+    /// Whether it has a connection, and that connection owes no reply.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.is_connected() && self.in_flight.is_empty()
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        matches!(self.state, State::Open { .. } | State::Draining { .. })
+    }
+
+    /// A lone job leaves at once. Behind a call in flight, jobs gather until they are worth a call,
+    /// or until the next tick: on a slow network they need the rest of their time for the trip.
+    fn next_pipeline(&mut self, now: Instant) -> Option<redis::Pipeline> {
+        let is_sharded = self.member.node.is_sharded.load(Relaxed);
+        let pipeline = loop {
+            let in_flight = self.checks_in_flight();
+            let is_urgent = in_flight == 0 || self.timer.has_ticked(now);
+            let least = if is_urgent { 1 } else { MIN_BATCH };
+            if !self.is_direct && in_flight < MAX_IN_FLIGHT && self.staged.len() < MIN_BATCH {
+                let lacking = least.saturating_sub(self.staged.len());
+                let is_busy = in_flight > 0 || !self.staged.is_empty();
+                self.member.node.take(lacking, is_busy, &mut self.staged);
+            }
+            if in_flight >= MAX_IN_FLIGHT || self.staged.len() < least {
+                break self.background_pipeline(is_sharded, now)?;
+            }
+            if let Some(first) = self.staged.front().filter(|_| in_flight == 0) {
+                self.silent_since = self.silent_since.max(first.queued);
+            }
+            let staged = &mut self.staged;
+            if let Some(pipeline) =
+                Pipeline::gather(staged, &self.network.protocol, is_sharded, now)
+            {
+                break pipeline;
+            }
+        };
+        // A server that has just come up lacks the script, and finding out costs a round trip.
+        let is_first = if pipeline.is_background {
+            &mut self.is_first_background
+        } else {
+            &mut self.is_first_foreground
+        };
+        let commands = pipeline.commands(&self.network.protocol, std::mem::take(is_first));
+        self.in_flight.push_back(pipeline);
+        Some(commands)
+    }
+
+    fn background_pipeline(&mut self, is_sharded: bool, now: Instant) -> Option<Pipeline<P>> {
+        if self.is_direct {
+            return None;
+        }
+        let mut jobs = self.member.node.take_background();
+        let pipeline = Pipeline::gather(&mut jobs, &self.network.protocol, is_sharded, now);
+        self.rerouted
+            .extend(jobs.into_iter().map(|job| (now, job, None)));
+        pipeline.map(|mut pipeline| {
+            pipeline.is_background = true;
+            pipeline
+        })
+    }
+
+    /// Sends a job again if it certainly did not run, and else fails it.
+    fn retry(&mut self, mut job: Job<P::Request>, fault: &Fault, now: Instant) {
+        job.deadline = self.timer.extend(job.deadline);
+        let (mut time, mut to) = (now, None);
+        match fault {
+            Fault::Outage(_) => return job.fail(Failure::InDoubt),
+            Fault::Unassigned => return job.fail(Failure::Unavailable),
+            _ if job.deadline <= now => return job.fail(Failure::Unavailable),
+            Fault::NoScript => job.script_misses = job.script_misses.saturating_add(1),
+            Fault::CrossSlot | Fault::Resend => {}
+            Fault::Redirect(redirect) => {
+                job.redirects = job.redirects.saturating_add(1);
+                let must_pause = *redirect == Redirect::TryAgain || job.redirects > QUICK_REDIRECTS;
+                if must_pause && !self.is_direct {
+                    time += REDIRECT_PAUSE;
+                }
+                to = Some(redirect.clone());
+            }
+        }
+        let index = self.rerouted.partition_point(|(other, ..)| *other <= time);
+        self.rerouted.insert(index, (time, job, to));
+    }
+
+    fn pop_rerouted(
+        &mut self,
+        now: Instant,
+    ) -> Option<(Instant, Job<P::Request>, Option<Redirect>)> {
+        let (time, ..) = self.rerouted.front()?;
+        (*time <= now).then(|| self.rerouted.pop_front())?
+    }
+
+    /// Excuses any pause of this process, and returns the earliest deadline.
+    fn advance(&mut self, now: Instant) -> Option<Instant> {
+        if !self.timer.is_running() {
+            let (queued, _) = self.first_unsent()?;
+            self.timer.start(queued);
+            self.silent_since = self.silent_since.max(queued);
+        }
+        let deadline = self.deadline()?;
+        self.timer.advance(now, deadline);
+        Some(self.timer.extend(deadline))
+    }
+
+    /// Begins an outage if Redis has been silent for the whole timeout, and fails overdue jobs.
+    fn expire(&mut self, now: Instant) {
+        let deadline = self.advance(now);
+        if self.background_deadline().is_some_and(|due| due <= now) {
+            // No check is waiting, so there is time to try a new connection before an outage.
+            self.close(now);
+        }
+        if deadline.is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        let (silence, timeout) = (now - self.silent_since, self.member.node.timeout);
+        if silence >= timeout && !self.is_connected() {
+            self.begin_outage(&Error::NoConnection, now);
+        } else if silence >= timeout && self.checks_in_flight() > 0 {
+            self.fail(&Error::NoAnswer(timeout), now);
+        }
+        // A flood must buy no quota, so a job that Redis was too busy for gets no outage answer.
+        let is_answering = self.checks_in_flight() > 0 && silence < timeout / 2;
+        let mut due: Vec<_> = drain_due(&mut self.staged, now).collect();
+        if !self.is_direct {
+            due.extend(self.member.node.take_due(now));
+        }
+        for job in due {
+            let is_overloaded = is_answering && job.redirects == 0;
+            job.fail(if is_overloaded {
+                Failure::Overloaded
+            } else {
+                Failure::Unavailable
+            });
+        }
+        for pipeline in self.in_flight.iter_mut().filter(|sent| !sent.is_background) {
+            pipeline.expire(now);
+        }
+    }
+
+    fn fail(&mut self, cause: &Error, now: Instant) {
+        if self.is_direct {
+            let (node, cause) = (&self.member.node.name, cause.to_string());
+            tracing::debug!(target: "ratelimit_redis", node, cause, "dropped a direct connection");
+        } else {
+            self.begin_outage(cause, now);
+        }
+        self.close(now);
+    }
+
+    fn begin_outage(&mut self, cause: &Error, now: Instant) {
+        self.member.node.begin_outage(cause, now);
+        // The queue fails those that the outage stops.
+        self.rerouted
+            .extend(self.staged.drain(..).map(|job| (now, job, None)));
+    }
+
+    fn close(&mut self, now: Instant) {
+        self.in_flight.drain(..).for_each(Pipeline::abandon);
+        let must_pause =
+            self.member.node.is_down() && !matches!(self.state, State::Draining { .. });
+        let retry = if must_pause { now + retry_pause() } else { now };
+        self.state = State::Closing { retry };
+    }
+
+    fn checks_in_flight(&self) -> usize {
+        self.in_flight
+            .iter()
+            .filter(|sent| !sent.is_background)
+            .count()
+    }
+
+    /// When the next job to be sent was queued, and its deadline.
+    fn first_unsent(&self) -> Option<(Instant, Instant)> {
+        let staged = self.staged.front().map(|job| (job.queued, job.deadline));
+        let queued = (!self.is_direct)
+            .then(|| self.member.node.first())
+            .flatten();
+        staged
+            .into_iter()
+            .chain(queued)
+            .min_by_key(|(_, deadline)| *deadline)
+    }
+
+    /// The earliest time at which a job, or Redis's silence, is overdue.
+    fn deadline(&self) -> Option<Instant> {
+        let silence = self.silent_since + self.member.node.timeout;
+        let in_flight = self.in_flight.iter().filter(|sent| !sent.is_background);
+        let sent = in_flight.map(|sent| sent.deadline.map_or(silence, |due| due.min(silence)));
+        sent.chain(self.first_unsent().map(|(_, deadline)| deadline))
+            .min()
+    }
+
+    fn background_deadline(&self) -> Option<Instant> {
+        let oldest = self
+            .in_flight
+            .front()
+            .filter(|_| self.checks_in_flight() == 0)?;
+        Some(oldest.sent + self.member.node.timeout.max(MIN_CONNECT_TIMEOUT))
+    }
+}
+
+fn retry_pause() -> Duration {
+    Duration::from_millis(fastrand::u64(RETRY_MILLIS))
+}
