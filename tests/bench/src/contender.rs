@@ -48,7 +48,7 @@ pub enum Kind {
     NoLimiter,
 }
 
-/// One of today's exact contenders.
+/// One of this project's exact contenders.
 pub const fn ours(interface: Interface, algorithm: Algorithm) -> Contender {
     Contender::Ours(Ours {
         interface,

@@ -17,7 +17,7 @@ pub struct Options {
     scenarios: Vec<String>,
 
     /// Run only these contenders, separated by commas. An HTTP contender answers to its framework,
-    /// its middleware, or both, as in axum/token-bucket. Naming an algorithm also runs the release's
+    /// its middleware, or both, as in axum/token-bucket
     #[arg(short, long, value_delimiter = ',')]
     contenders: Vec<String>,
 

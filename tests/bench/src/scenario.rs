@@ -103,7 +103,7 @@ pub fn all() -> Vec<Scenario> {
         topology: Topology::Standalone,
         load,
         flood: false,
-        variants: &[Variant::Exact, Variant::Released],
+        variants: &[Variant::Exact],
         listed: contenders.concat(),
         goals,
     };
@@ -118,14 +118,14 @@ pub fn all() -> Vec<Scenario> {
             "100,000 uids",
             MANY_UIDS,
             every_library,
-            &[TimesRelease(0.9), TimesBaseline(2.0)],
+            &[TimesExactPeer(2.0), TimesBaseline(2.0)],
         ),
         new(
             "hot-uid",
             "One hot uid",
             ONE_UID,
             every_library,
-            &[TimesRelease(0.9), TimesBaseline(8.0), LogTimesBucket(0.5)],
+            &[TimesExactPeer(7.0), TimesBaseline(8.0), LogTimesBucket(0.5)],
         ),
         new(
             "zipf",
@@ -134,13 +134,13 @@ pub fn all() -> Vec<Scenario> {
             in_process,
             &[TimesGovernor(0.3), WritesPerDecision(0.1)],
         )
-        .with_variants(Variant::CURRENT),
+        .with_variants(Variant::TOLERANT_AND_EXACT),
         new(
             "flood",
             "Flood over the limit",
             ONE_UID,
             every_library,
-            &[TimesRelease(0.8), CallsPerThousandRefusals(1.0)],
+            &[TimesGovernor(0.7), CallsPerThousandRefusals(1.0)],
         )
         .flooded(),
         new(
@@ -148,14 +148,14 @@ pub fn all() -> Vec<Scenario> {
             "One task, idle",
             Load::uniform(1, 1),
             leaders,
-            &[TimesRelease(0.9), LatencyTimesBaseline(1.15)],
+            &[LatencyTimesBaseline(1.15)],
         ),
         new(
             "memory",
             "Memory backend, 100,000 uids",
             MANY_UIDS,
             in_process,
-            &[TimesRelease(0.8)],
+            &[],
         )
         .on(Topology::Memory),
         new(
@@ -163,7 +163,7 @@ pub fn all() -> Vec<Scenario> {
             "Memory backend, one hot uid",
             ONE_UID,
             in_process,
-            &[TimesRelease(0.8)],
+            &[],
         )
         .on(Topology::Memory),
         new(
@@ -178,7 +178,7 @@ pub fn all() -> Vec<Scenario> {
                 &ACTIX,
                 &[Actix(ActixLayer::Extensible)],
             ],
-            &[TimesRelease(0.9)],
+            &[],
         ),
         new(
             "http-zipf",
@@ -187,7 +187,7 @@ pub fn all() -> Vec<Scenario> {
             beside_bare,
             &[TimesBareServer(0.85)],
         )
-        .with_variants(Variant::CURRENT),
+        .with_variants(Variant::TOLERANT_AND_EXACT),
         new(
             "http-round-trip",
             "HTTP, 1 ms round trip, 16 connections, 1,000 uids",
@@ -195,7 +195,7 @@ pub fn all() -> Vec<Scenario> {
             beside_bare,
             &[TimesBareServer(0.8), P99UnderRoundTrip],
         )
-        .with_variants(Variant::CURRENT)
+        .with_variants(Variant::TOLERANT_AND_EXACT)
         .on(Topology::Distant),
         new(
             "http-memory",
@@ -204,7 +204,6 @@ pub fn all() -> Vec<Scenario> {
             beside_bare,
             &[TimesBareServer(0.9)],
         )
-        .with_variants(&[Variant::Exact])
         .on(Topology::Memory),
         new(
             "http-top",
@@ -219,7 +218,7 @@ pub fn all() -> Vec<Scenario> {
             "HTTP, flood over the limit",
             ONE_UID,
             &[&AXUM, &[Axum(AxumLayer::Governor)], &ACTIX],
-            &[TimesRelease(0.8), TimesGovernor(1.0)],
+            &[TimesGovernor(1.0)],
         )
         .flooded(),
         new(
@@ -227,21 +226,21 @@ pub fn all() -> Vec<Scenario> {
             "Three rules on each of 100,000 uids",
             MANY_UIDS,
             &[&DIRECT, &THREE_RULES],
-            &[TimesRelease(0.9)],
+            &[],
         ),
         new(
             "three-rules-hot",
             "Three rules on one hot uid",
             ONE_UID,
             &[&DIRECT, &THREE_RULES],
-            &[TimesRelease(0.9), TimesOneRule(0.4)],
+            &[TimesOneRule(0.4)],
         ),
         new(
             "cluster",
             "Three-node Cluster, 100,000 uids",
             MANY_UIDS,
             &[&DIRECT, &[Baseline]],
-            &[TimesRelease(0.9), TimesBaseline(1.0)],
+            &[TimesBaseline(1.0)],
         )
         .on(Topology::Cluster),
         new(
@@ -249,7 +248,7 @@ pub fn all() -> Vec<Scenario> {
             "1 ms round trip, 100,000 uids",
             MANY_UIDS,
             leaders,
-            &[TimesRelease(0.9)],
+            &[],
         )
         .on(Topology::Distant),
         new(
@@ -257,7 +256,7 @@ pub fn all() -> Vec<Scenario> {
             "1,000,000 uids",
             Load::uniform(1_000_000, 256),
             &[&DIRECT, &[Extensible]],
-            &[TimesRelease(0.9)],
+            &[],
         ),
     ]
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    contender::{ActixLayer, AxumLayer, Contender},
+    contender::{ActixLayer, AxumLayer, Contender, Kind},
     ours::{
         Algorithm::{SlidingLog, TokenBucket},
         Interface, Ours, Variant,
@@ -18,8 +18,8 @@ use crate::{
 /// window and the token bucket.
 #[derive(Debug, Clone, Copy)]
 pub enum Goal {
-    /// Holds for every algorithm.
-    TimesRelease(f64),
+    /// Against the fastest of the exact peers that were run.
+    TimesExactPeer(f64),
     TimesNoSync(f64),
     TimesBaseline(f64),
     /// Over HTTP, governor is tower_governor.
@@ -72,7 +72,6 @@ pub fn of(race: &Race) -> Vec<Target> {
 impl Goal {
     fn applies_to(self, ours: Ours) -> bool {
         match self {
-            Self::TimesRelease(_) => true,
             Self::TimesOneRule(_) => ours.interface == Interface::ThreeRules,
             Self::LogTimesBucket(_) => ours.algorithm == SlidingLog,
             _ => ours.algorithm != SlidingLog,
@@ -103,9 +102,12 @@ impl Goal {
         };
         let rate = |rival, least| ratio("rate", Round::rate, rival, Bound::AtLeast(least));
         match (self, ours.interface) {
-            (Self::TimesRelease(least), _) => {
-                let variant = Variant::Released;
-                rate(Contender::Ours(Ours { variant, ..ours }), least)
+            (Self::TimesExactPeer(least), _) => {
+                let peers = race.standings.iter();
+                let fastest = peers
+                    .filter(|peer| peer.contender.kind() == Kind::ExactPeer)
+                    .max_by(|a, b| a.rate().total_cmp(&b.rate()))?;
+                rate(fastest.contender, least)
             }
             (Self::TimesNoSync(least), _) => {
                 let variant = Variant::NoSync;

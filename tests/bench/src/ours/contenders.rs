@@ -1,17 +1,15 @@
-//! The direct API and both middlewares, of the variant whose module includes this file.
+//! The direct API and both middlewares.
 
+use actix_ratelimit_redis::RateLimit;
 use actix_web::{App, HttpServer, dev::Service};
 use anyhow::{Result, ensure};
+use ratelimit_redis::{CalendarUnit, Check, Decision, Limit, Limiter, OnOutage, Quota};
+use tower_ratelimit_redis::{RateLimitLayer, Rule};
 
-use super::{
-    RateLimit, RateLimitLayer, Rule,
-    api::{CalendarUnit, Check, Decision, Limit, Limiter, OnOutage, Quota},
-    builder, limit, rule,
-};
 use crate::{
     direct::{self, Library, Uid},
     http::{UID_HEADER, actix_server, axum_server},
-    ours::{Algorithm, Interface, Ours, Variant},
+    ours::{Algorithm, Interface, Ours, TOLERANCE_PERCENT, Variant},
     store::Endpoint,
     subject::{PERIOD, Setup, Subject, TIMEOUT},
 };
@@ -23,7 +21,7 @@ pub fn start(ours: Ours, setup: &Setup) -> Result<Box<dyn Subject>> {
         Interface::Direct => direct::start(async {
             Ok(OneRule {
                 limiter: limiter(ours.variant, &endpoint).await?,
-                limit: limit("api", quota(0)),
+                limit: limit(ours.variant, "api", quota(0)),
             })
         }),
         Interface::ThreeRules => direct::start(async {
@@ -31,16 +29,21 @@ pub fn start(ours: Ours, setup: &Setup) -> Result<Box<dyn Subject>> {
             let rules = [("api", 0), ("search", 100), ("export", 200)];
             Ok(ThreeRules {
                 limiter: limiter(ours.variant, &endpoint).await?,
-                limits: rules.map(|(name, extra)| limit(name, quota(extra))),
+                limits: rules.map(|(name, extra)| limit(ours.variant, name, quota(extra))),
             })
         }),
         Interface::Axum => axum_server::serve(async |router, watch| {
-            let layer =
-                RateLimitLayer::new(limiter(ours.variant, &endpoint).await?, [per_key(quota(0))]);
+            let layer = RateLimitLayer::new(
+                limiter(ours.variant, &endpoint).await?,
+                [per_key(ours.variant, quota(0))],
+            );
             Ok(router.layer((axum_server::watching(watch), layer)))
         }),
         Interface::Actix => actix_server::serve(async move |listener, watch| {
-            let (limiter, rule) = (limiter(ours.variant, &endpoint).await?, per_key(quota(0)));
+            let (limiter, rule) = (
+                limiter(ours.variant, &endpoint).await?,
+                per_key(ours.variant, quota(0)),
+            );
             let app = move || {
                 App::new()
                     .route("/", actix_server::ok())
@@ -61,8 +64,12 @@ pub async fn limiter(variant: Variant, endpoint: &Endpoint) -> Result<Limiter> {
     if matches!(endpoint, Endpoint::Memory) {
         return Ok(Limiter::memory());
     }
+    let mut builder = Limiter::builder();
+    if variant == Variant::NoSync {
+        builder = builder.sync_interval(None);
+    }
     // Over HTTP, only a 503 tells a degraded decision from a real one.
-    let limiter = builder(variant)
+    let limiter = builder
         .timeout(TIMEOUT)
         .on_outage(OnOutage::Deny)
         .redis(&endpoint.url()?)?;
@@ -87,8 +94,20 @@ fn quota(algorithm: Algorithm, count: u64) -> Quota {
     }
 }
 
-fn per_key(quota: Quota) -> Rule {
-    rule("api", quota).per(super::Uid::header(UID_HEADER))
+fn limit(variant: Variant, name: &str, quota: Quota) -> Limit {
+    let limit = Limit::new(name, quota);
+    match variant {
+        Variant::Tolerant => limit.tolerance(TOLERANCE_PERCENT),
+        _ => limit,
+    }
+}
+
+fn per_key(variant: Variant, quota: Quota) -> Rule {
+    let rule = Rule::new("api", quota).per(tower_ratelimit_redis::Uid::header(UID_HEADER));
+    match variant {
+        Variant::Tolerant => rule.tolerance(TOLERANCE_PERCENT),
+        _ => rule,
+    }
 }
 
 struct OneRule {

@@ -1,20 +1,15 @@
 //! This project's contenders.
-//!
-//! A [`Variant`]'s module names the crates and makes the limits and rules. All compile
-//! the same `contenders.rs`, so that they differ in nothing else.
 
-#![allow(clippy::duplicate_mod)]
-
-mod exact;
-mod released;
-mod tolerant;
+mod contenders;
 
 use std::{fmt, thread, time::Duration};
 
 use anyhow::Result;
 
-pub use self::exact::contenders::{is_allowed, limiter};
+pub use self::contenders::{is_allowed, limiter};
 use crate::subject::{Setup, Subject};
+
+const TOLERANCE_PERCENT: f64 = 5.0;
 
 /// A new process is exact until the others have had time to count it.
 const UNTIL_CREDIT: Duration = Duration::from_millis(1_400);
@@ -52,33 +47,28 @@ pub enum Variant {
     /// Exact, with the fleet sync off, and so with nothing counted for `top`.
     NoSync,
     Tolerant,
-    Released,
 }
 
 impl Variant {
-    /// Today's variants, the fastest first.
-    pub const CURRENT: &[Self] = &[Self::Tolerant, Self::Exact];
+    /// The faster first.
+    pub const TOLERANT_AND_EXACT: &[Self] = &[Self::Tolerant, Self::Exact];
 
     /// The most that a fleet may admit under a quota of `count`.
     pub fn most_admitted(self, count: f64) -> f64 {
         match self {
-            Self::Exact | Self::NoSync | Self::Released => count,
-            Self::Tolerant => count + count * tolerant::PERCENT / 100.0,
+            Self::Exact | Self::NoSync => count,
+            Self::Tolerant => count + count * TOLERANCE_PERCENT / 100.0,
         }
     }
 }
 
 impl Ours {
     pub fn start(self, setup: &Setup) -> Result<Box<dyn Subject>> {
-        match self.variant {
-            Variant::Exact | Variant::NoSync => exact::contenders::start(self, setup),
-            Variant::Tolerant => {
-                let subject = tolerant::contenders::start(self, setup)?;
-                thread::sleep(UNTIL_CREDIT);
-                Ok(subject)
-            }
-            Variant::Released => released::contenders::start(self, setup),
+        let subject = contenders::start(self, setup)?;
+        if self.variant == Variant::Tolerant {
+            thread::sleep(UNTIL_CREDIT);
         }
+        Ok(subject)
     }
 }
 
@@ -96,8 +86,7 @@ impl fmt::Display for Ours {
         let variant = match self.variant {
             Variant::Exact => "",
             Variant::NoSync => "/no-sync",
-            Variant::Tolerant => &format!("/{}%", tolerant::PERCENT),
-            Variant::Released => "/released",
+            Variant::Tolerant => &format!("/{TOLERANCE_PERCENT}%"),
         };
         match self.interface {
             Interface::Direct => write!(f, "{algorithm}{variant}"),

@@ -8,7 +8,6 @@ use super::{conditions, figure};
 use crate::{
     contender::Kind,
     options::Options,
-    ours::Variant,
     race::{Race, Standing},
 };
 
@@ -108,7 +107,6 @@ impl<'a> Panel<'a> {
         let bars = race
             .standings
             .iter()
-            .filter(|standing| standing.contender.variant() != Some(Variant::Released))
             .filter(|standing| !exact_only || standing.contender.kind() != Kind::LocalPeer);
         let suffix = if exact_only { ", exact limiters" } else { "" };
         Self {

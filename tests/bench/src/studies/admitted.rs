@@ -37,7 +37,7 @@ fn contenders() -> impl Iterator<Item = Contender> {
     [DIRECT, AXUM, ACTIX]
         .into_iter()
         .flatten()
-        .flat_map(|contender| contender.in_variants(Variant::CURRENT))
+        .flat_map(|contender| contender.in_variants(Variant::TOLERANT_AND_EXACT))
         .chain([LOG])
         .chain(PEERS)
         .chain(middleware)
