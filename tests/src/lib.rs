@@ -26,6 +26,7 @@ pages! {
     plans: "docs/plans.md",
     policy_file: "docs/policy-file.md",
     readme: "README.md",
+    changelog: "CHANGELOG.md",
     recipes: "docs/recipes.md",
     redis: "docs/redis.md",
     replay: "docs/replay.md",
@@ -33,6 +34,5 @@ pages! {
     rules: "docs/rules.md",
     testing: "docs/testing.md",
     tolerance: "docs/tolerance.md",
-    upgrading: "docs/upgrading.md",
     waiting: "docs/waiting.md",
 }

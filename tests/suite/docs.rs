@@ -12,7 +12,7 @@ fn pages() -> Vec<(String, String)> {
         entries.map(move |entry| format!("{directory}{}", entry.unwrap().file_name().display()))
     };
     files_in("")
-        .filter(|page| page == "README.md")
+        .filter(|page| page.ends_with(".md"))
         .chain(files_in("docs/").filter(|page| page.ends_with(".md")))
         .map(|page| (page.clone(), fs::read_to_string(root.join(page)).unwrap()))
         .collect()

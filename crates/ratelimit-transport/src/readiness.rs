@@ -129,15 +129,6 @@ impl Findings {
             "Redis at {address} refuses ASKING, so a uid gets the outage answer while its slot moves: {cause}"
         ));
         }
-        // An error about the key, such as a redirect, comes only after the command has been allowed.
-        let expiry = connection.ask(redis::cmd("PTTL").arg("probe").take());
-        if let Err(cause) = expiry.await
-            && cause.to_string().to_lowercase().contains("'pttl'")
-        {
-            self.warnings.push(format!(
-                "Redis at {address} refuses PTTL, so a client whose token bucket is lowered can be told too long a wait; add +pttl to the ACL"
-            ));
-        }
         // Managed services forbid CONFIG, but not INFO. A proxy may close the connection, so it is last.
         let info = connection
             .ask(redis::cmd("INFO").arg("memory").take())

@@ -160,14 +160,15 @@ fn check_says_what_the_url_leads_to() {
 }
 
 #[test]
-fn check_warns_of_an_acl_without_pttl() {
+fn check_names_the_command_that_an_acl_refuses() {
     let security = test_servers::Security::none().user("app", "password", "~ratelimit:* +@all");
     let redis = Redis::secured(&security);
     let operator = api("quota = '1/s'").with("REDIS_URL", redis.url());
-    let run = operator.run("check");
-    assert!(run.says("Redis is ready") && !run.says("PTTL"), "{run:?}");
+    operator.run("check").assert(0, &["Redis is ready"]);
     redis.run("ACL SETUSER app -pttl");
-    operator.run("check").assert(0, &["refuses PTTL", "+pttl"]);
+    operator
+        .run("check")
+        .assert(3, &["the command PTTL failed"]);
 }
 
 #[test]

@@ -79,17 +79,6 @@ on_both_stores! {
 }
 
 #[tokio::test]
-async fn a_lowered_bucket_is_whole_on_time_under_an_acl_without_pttl() {
-    let rig = Rig::redis();
-    rig.server().run("ACL SETUSER default -pttl");
-    for (old, new) in lowered() {
-        assert!(rig.at(0.0).spend(&old, 9_000).await.is_allowed());
-        assert!(!rig.at(53.0).check(&new).await.is_allowed());
-        assert_eq!(rig.at(54.0).admitted(&new, 11).await, 10);
-    }
-}
-
-#[tokio::test]
 async fn on_the_real_clock_the_wait_after_a_lowered_quota_is_the_key_s_expiry() {
     let server = test_servers::Redis::start();
     let limiter = settings().redis(server.url()).unwrap();

@@ -1,4 +1,4 @@
-//! The ACL in the manual is enough, and nothing in it is to spare.
+//! The ACL in the manual is enough, and reaches no other prefix's keys.
 
 use std::slice::from_ref;
 
@@ -9,19 +9,19 @@ use crate::support::*;
 
 const GUIDE: &str = include_str!("../../../../docs/redis.md");
 
-/// The rules of the guide's `ACL SETUSER` line that follows `comment`.
-fn rules(comment: &str) -> Vec<&'static str> {
-    let mut lines = GUIDE.lines().skip_while(|line| *line != comment);
-    let words = lines.nth(1).expect(comment).split(' ');
-    words.filter(|word| word.starts_with(['+', '~'])).collect()
+/// The rules of the guide's `ACL SETUSER` line.
+fn rules() -> Vec<&'static str> {
+    let mut lines = GUIDE.lines().filter(|line| line.starts_with("ACL SETUSER"));
+    let words = lines.next().unwrap().split(' ');
+    assert_eq!(lines.next(), None);
+    words
+        .filter(|word| word.starts_with(['+', '-', '~']))
+        .collect()
 }
 
-fn user_with(comments: &[&str]) -> Security {
-    let rules: Vec<_> = comments.iter().flat_map(|comment| rules(comment)).collect();
-    Security::none().user("app", "password", &rules.join(" "))
+pub(crate) fn documented_user() -> Security {
+    Security::none().user("app", "password", &rules().join(" "))
 }
-
-const ALWAYS: &str = "# Every server";
 
 /// Runs every operation on every algorithm.
 fn exercise(limiter: &Limiter, uid: &str) {
@@ -68,7 +68,7 @@ fn assert_nothing_denied(redis: &Redis) {
 
 #[test]
 fn the_documented_acl_covers_every_operation() {
-    let redis = Redis::secured(&user_with(&[ALWAYS]));
+    let redis = Redis::secured(&documented_user());
     let limiter = connect(patient(), &redis.url());
     exercise(&limiter, "uid");
     redis.run("SCRIPT FLUSH");
@@ -78,14 +78,14 @@ fn the_documented_acl_covers_every_operation() {
 
 #[test]
 fn the_documented_acl_covers_status_and_top() {
-    let redis = Redis::secured(&user_with(&[ALWAYS]));
+    let redis = Redis::secured(&documented_user());
     crate::monitoring::assert_fleet_is_seen(&redis.url());
     assert_nothing_denied(&redis);
 }
 
 #[test]
 fn the_documented_acl_covers_another_database() {
-    let redis = Redis::secured(&user_with(&[ALWAYS, "# A database other than 0"]));
+    let redis = Redis::secured(&documented_user());
     exercise(&connect(patient(), &format!("{}/2", redis.url())), "uid");
     assert!(redis.info("db2").is_some());
     assert_nothing_denied(&redis);
@@ -93,7 +93,7 @@ fn the_documented_acl_covers_another_database() {
 
 #[test]
 fn the_documented_acl_covers_a_cluster_and_its_resharding() {
-    let cluster = Cluster::secured(&user_with(&[ALWAYS, "# Cluster"]), 0);
+    let cluster = Cluster::secured(&documented_user(), 0);
     let fleet = fleet(patient(), &cluster.url());
     let load = Load::start(&fleet, "uid");
     let keys = cluster.nodes().iter().map(|n| keys_of(n, load.limit()));
@@ -110,9 +110,10 @@ fn the_documented_acl_covers_a_cluster_and_its_resharding() {
 
 #[test]
 fn the_documented_acl_covers_sentinel() {
-    let own = rules("# On the sentinels themselves").join(" ");
-    let login = |open: Security| open.user("watcher", "password", &own);
-    let group = Sentinel::secured(&user_with(&[ALWAYS]), login);
+    let own = "+sentinel|get-master-addr-by-name";
+    assert!(GUIDE.contains(own));
+    let login = |open: Security| open.user("watcher", "password", own);
+    let group = Sentinel::secured(&documented_user(), login);
     exercise(&connect(patient(), &group.url()), "uid");
     assert_nothing_denied(group.primary());
     group.sentinels().iter().for_each(assert_nothing_denied);
@@ -146,12 +147,37 @@ fn assert_ready_needs(rules: &[&str], servers: &[Redis], url: &str) {
 
 #[test]
 fn ready_names_each_missing_permission() {
-    let redis = Redis::secured(&user_with(&[ALWAYS]));
-    assert_ready_needs(&rules(ALWAYS), from_ref(&redis), &redis.url());
+    let redis = Redis::secured(&documented_user());
+    let probed = include_str!("../../src/store/redis/lua/probe.lua")
+        .split("{ '")
+        .skip(1);
+    let commands = probed.map(|rest| format!("+{}", rest.split('\'').next().unwrap()));
+    let commands: Vec<_> = commands.map(|rule| rule.to_lowercase()).collect();
+    let mut rules = vec!["~ratelimit:*", "+eval", "+evalsha"];
+    rules.extend(commands.iter().map(String::as_str));
+    assert_ready_needs(&rules, from_ref(&redis), &redis.url());
+}
+
+#[test]
+fn every_command_of_the_documented_categories_names_its_keys() {
+    let redis = Redis::start();
+    let commands = |category| redis.query::<Vec<String>>(&format!("ACL CAT {category}"));
+    let categories = rules()
+        .into_iter()
+        .filter_map(|rule| rule.strip_prefix("+@"));
+    let dangerous = commands("dangerous");
+    let allowed: Vec<_> = categories.flat_map(commands).collect();
+    assert!(rules().contains(&"-@dangerous") && allowed.contains(&"hscan".into()));
+    for command in allowed.iter().filter(|one| !dangerous.contains(one)) {
+        let [info]: [Vec<redis::Value>; 1] = redis.query(&format!("COMMAND INFO {command}"));
+        let has_keys =
+            info[3] != redis::Value::Int(0) || format!("{:?}", info[2]).contains("movablekeys");
+        assert!(has_keys, "{command}");
+    }
 }
 
 #[test]
 fn ready_names_each_missing_permission_of_a_cluster() {
-    let cluster = Cluster::secured(&user_with(&[ALWAYS, "# Cluster"]), 0);
+    let cluster = Cluster::secured(&documented_user(), 0);
     assert_ready_needs(&["+cluster|slots"], cluster.nodes(), &cluster.url());
 }

@@ -6,13 +6,9 @@ use std::{
 };
 
 use ratelimit_redis::{Check, Limit, Limiter, LimiterBuilder};
-use test_servers::{Cluster, Proxy, Redis, Security, Sentinel, Twemproxy, wait_until};
+use test_servers::{Cluster, Proxy, Redis, Sentinel, Twemproxy, wait_until};
 
 use crate::support::*;
-
-/// The released minimal ACL.
-const ACL: &str = "~ratelimit:* +eval +evalsha +time +mget +exists +set +del +pexpireat +rpush +lset \
-    +lindex +llen +lrange +ltrim +zadd +zrange +zrangebyscore +zrem";
 
 #[derive(Clone, Default)]
 struct Events(Arc<Mutex<Vec<u16>>>);
@@ -40,7 +36,7 @@ fn plan(count: u64) -> Limit {
 
 #[test]
 fn four_processes_report_each_threshold_once_on_every_kind_of_server() {
-    let redis = Redis::secured(&Security::none().user("app", "password", ACL));
+    let redis = Redis::secured(&crate::acl::documented_user());
     let (plain, cluster, sharded) = (Redis::start(), Cluster::start(), Twemproxy::start());
     let sentinel = Sentinel::start();
     let distant = Proxy::to(plain.port());

@@ -16,10 +16,10 @@ use redis::{FromRedisValue, Value};
 use super::{Redis, ScriptError, script::Script};
 use crate::transport::{Error, Kind};
 
-pub(super) static READ_OVERRIDES: LazyLock<Script> =
+static READ_OVERRIDES: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/read_overrides.lua").into()));
 
-pub(super) static WRITE_OVERRIDE: LazyLock<Script> =
+static WRITE_OVERRIDE: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/write_override.lua").into()));
 
 pub(super) const HEAD: &str = "overrides";

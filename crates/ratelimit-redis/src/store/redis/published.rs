@@ -29,10 +29,6 @@ static READ_IDS: LazyLock<Script> =
 static READ_TEXTS: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/read_texts.lua").into()));
 
-#[cfg(test)]
-pub(super) static SCRIPTS: [&LazyLock<Script>; 4] =
-    [&PUBLISH_PROCESS, &PUBLISH_TRAFFIC, &READ_IDS, &READ_TEXTS];
-
 /// Few enough that one call does not hold up the fleet's checks.
 const TEXTS_PER_CALL: usize = 32;
 

@@ -76,13 +76,14 @@ impl Script {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
-    use super::{
-        super::overrides::{READ_OVERRIDES, WRITE_OVERRIDE},
-        super::published,
-        *,
+    use std::{
+        collections::BTreeSet,
+        fs::{self, DirEntry},
+        io,
+        path::Path,
     };
+
+    use super::*;
 
     fn commands_after<'a>(lead: &str, source: &'a str) -> BTreeSet<&'a str> {
         let rests = source.split(lead).skip(1);
@@ -90,17 +91,13 @@ mod tests {
     }
 
     #[test]
-    fn the_probe_tries_exactly_the_commands_in_use() {
-        let mut used = commands_after("call('", DECIDE_SOURCE);
-        assert!(used.remove("PTTL"), "it is optional");
+    fn the_probe_tries_every_command_in_use() {
+        let probed = commands_after("{ '", &PROBE.source);
+        let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/store/redis/lua");
+        let read = |file: io::Result<DirEntry>| fs::read_to_string(file?.path());
+        let sources: io::Result<String> = fs::read_dir(scripts).unwrap().map(read).collect();
+        let used = commands_after("call('", sources.as_ref().unwrap());
         assert!(used.contains("MGET"));
-        assert_eq!(used, commands_after("{ '", &PROBE.source));
-        assert!(commands_after("call('", include_str!("lua/claim.lua")).is_subset(&used));
-        for script in [&SPREAD, &SYNC, &READ_OVERRIDES, &WRITE_OVERRIDE]
-            .into_iter()
-            .chain(published::SCRIPTS)
-        {
-            assert!(commands_after("call('", &script.source).is_subset(&used));
-        }
+        assert!(used.is_subset(&probed), "{:?}", used.difference(&probed));
     }
 }

@@ -12,7 +12,11 @@ local now = 0
 local commands = {
   { 'SET', key, '', 'PX', 1000 },
   { 'TIME' },
+  { 'GET', key },
   { 'MGET', key },
+  { 'PTTL', key },
+  { 'PERSIST', key },
+  { 'PEXPIRE', key, 1000 },
   { 'EXISTS', key },
   { 'DEL', key },
   { 'RPUSH', key, '' },
@@ -25,7 +29,16 @@ local commands = {
   { 'ZADD', key, 0, '' },
   { 'ZRANGE', key, 0, 0 },
   { 'ZRANGEBYSCORE', key, 0, 0 },
+  { 'ZCOUNT', key, 0, 0 },
+  { 'ZDIFF', 1, key },
+  { 'ZREMRANGEBYSCORE', key, 1, 1 },
   { 'ZREM', key, '' },
+  { 'HSET', key, '', '' },
+  { 'HGET', key, '' },
+  { 'HMGET', key, '' },
+  { 'HGETALL', key },
+  { 'HSCAN', key, 0 },
+  { 'HDEL', key, '' },
 }
 for _, command in ipairs(commands) do
   if command[1] == 'PEXPIREAT' then command[3] = string.format('%.0f', (now + 60) * 1000) end

@@ -1,19 +1,14 @@
 -- Stores a process's document in KEYS[1], and keeps those of its policies in the other keys.
 -- ARGV[1] is their lifetime in milliseconds, and ARGV[i + 1] the text for KEYS[i]. Processes share a
--- policy's key, so its text may be empty. If Redis lacks that text, this writes nothing and returns 0.
+-- policy's key, so its text may be empty. If Redis lacks that text, this stops and returns 0.
 local call, lifetime = redis.call, ARGV[1]
 
-for index = 2, #KEYS do
-  if ARGV[index + 1] == '' and call('EXISTS', KEYS[index]) == 0 then return 0 end
-end
-
-local time = call('TIME')
-local expiry = string.format('%.0f', time[1] * 1000 + math.floor(time[2] / 1000) + lifetime)
-for index = 1, #KEYS do
-  if ARGV[index + 1] == '' then
-    call('PEXPIREAT', KEYS[index], expiry)
-  else
+-- The process's own comes last, so that no reader finds it without its policies.
+for index = #KEYS, 1, -1 do
+  if ARGV[index + 1] ~= '' then
     call('SET', KEYS[index], ARGV[index + 1], 'PX', lifetime)
+  elseif call('PEXPIRE', KEYS[index], lifetime) == 0 then
+    return 0
   end
 end
 return 1

@@ -9,8 +9,7 @@ local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 call('ZADD', index, string.format('%.0f', now + lifetime), id)
-local expired = call('ZRANGEBYSCORE', index, '-inf', string.format('(%.0f', now), 'LIMIT', '0', '256')
-if #expired > 0 then call('ZREM', index, unpack(expired)) end
+call('ZREMRANGEBYSCORE', index, '-inf', string.format('(%.0f', now))
 call('PEXPIREAT', index, string.format('%.0f', call('ZRANGE', index, '-1', '-1', 'WITHSCORES')[2]))
 call('SET', KEYS[2], ARGV[3], 'PX', lifetime)
 return 1

@@ -1,2 +1,2 @@
--- The minimal ACL has no GET.
+-- In a script, so that a sharding proxy sends it whole to the shard of its keys.
 return redis.call('MGET', unpack(KEYS))
