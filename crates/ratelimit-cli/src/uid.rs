@@ -176,6 +176,8 @@ fn value(rule: &RuleSummary<'_>, source: &str, text: String) -> Result<String, S
             Some((ip @ IpAddr::V4(_), Some(bits))) if bits == rule.ipv4_prefix => {
                 Ok(rule.ip_value(ip))
             }
+            // A NAT64 address may count by itself, whatever the rule's prefix.
+            Some((ip, Some(128))) if rule.ip_value(ip).ends_with("/128") => Ok(rule.ip_value(ip)),
             Some((ip @ IpAddr::V6(_), Some(bits))) if bits == rule.ipv6_prefix => {
                 Ok(rule.ip_value(ip))
             }

@@ -91,6 +91,7 @@ async fn a_uid_as_an_operator_knows_it_reaches_the_servers_counter() {
     for (path, ip, caller) in [
         ("/api", "192.0.2.1", None),
         ("/api", "2001:db8:0:1::1", None),
+        ("/api", "64:ff9b:1:c000:2:100::", None),
         ("/api", "192.0.2.1", Some(Caller::new("ada").tier("pro"))),
         ("/api", "192.0.2.1", Some(Caller::new("ip=192.0.2.1"))),
         ("/login", "2001:db8::1", None),
@@ -105,6 +106,7 @@ async fn a_uid_as_an_operator_knows_it_reaches_the_servers_counter() {
         ("api ip=192.0.2.1", 2),
         ("api ::ffff:192.0.2.1", 2),
         ("api 64:ff9b::192.0.2.1", 2),
+        ("api 64:ff9b:1:c000:2:100::/128", 2),
         ("api 192.0.2.1:4711", 2),
         ("api 2001:db8:0:1:0:0:0:1:46532", 2),
         ("net 192.0.2.200+ZOË", 4),

@@ -30,6 +30,8 @@ impl UidFormat {
                 return value;
             }
             IpAddr::V4(_) => self.ipv4_prefix,
+            // Each address under NAT64's local-use prefix is one IPv4 client, wherever in it that lies.
+            IpAddr::V6(ip) if matches!(ip.segments(), [0x64, 0xff9b, 1, ..]) => 128,
             IpAddr::V6(_) => self.ipv6_prefix,
         };
         let group = IpNet::new_assert(ip, prefix).trunc();

@@ -199,6 +199,20 @@ fn nat64_clients_count_as_their_ipv4_addresses() {
 }
 
 #[test]
+fn nat64_clients_count_apart_under_every_length_of_the_local_use_prefix() {
+    // 192.0.2.33 under a /48, a /56, a /64 and a /96, and 10.1.0.0 under the /48.
+    for peer in [
+        "64:ff9b:1:c000:2:2100::",
+        "64:ff9b:1:c0:0:221::",
+        "64:ff9b:1:0:c0:2:2100:0",
+        "64:ff9b:1::1:c000:221",
+        "64:ff9b:1:a01::",
+    ] {
+        assert_eq!(get().from(peer).uid(&per("ip")), format!("{peer}/128"));
+    }
+}
+
+#[test]
 fn an_ipv4_prefix_sets_the_group() {
     let gate = gate([rule("api", 9).ipv4_prefix(24)]);
     for (peer, uid) in [

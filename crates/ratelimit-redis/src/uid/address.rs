@@ -34,8 +34,9 @@ pub fn unwrap_ipv4(ip: IpAddr) -> IpAddr {
         return ip;
     };
     match ipv6.segments() {
-        // The well-known prefix (RFC 6052), and a /96 of the local-use prefix (RFC 8215).
-        [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, _, 0, 0, ..] => {
+        // The well-known prefix, and a /96 of the local-use one (RFC 8215). Under a shorter prefix
+        // the IPv4 address lies further left and zeros follow it (RFC 6052), so it cannot match.
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, _, 0, 0, 0x100..=0xffff, _] => {
             Ipv4Addr::from_bits(ipv6.to_bits() as u32).into()
         }
         _ => ip.to_canonical(),
