@@ -12,6 +12,9 @@ mod verdict;
 
 #[doc(hidden)]
 pub mod engine;
+#[cfg(feature = "metrics")]
+#[doc(hidden)]
+pub mod metrics;
 
 pub use error::ConfigError;
 pub use quota::{Algorithm, CalendarUnit, Quota};

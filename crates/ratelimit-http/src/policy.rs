@@ -59,9 +59,9 @@ impl Policy {
         self
     }
 
-    /// Sets how many proxies stand in front of the server, for when their addresses are not known
-    /// or the server listens on a Unix socket. With 2, the client is the second address from the
-    /// right in the [forwarding header](Self::client_ip_header).
+    /// Sets how many addresses your proxies add to the [forwarding header](Self::client_ip_header),
+    /// for when their own are not known or the server listens on a Unix socket. With 2, the client is
+    /// the second from the right. Most proxies add one; Fly.io's and Google's add two.
     ///
     /// Any peer is believed, so the server must be reachable through those proxies only. Use this
     /// or [`trusted_proxies`](Self::trusted_proxies), not both.

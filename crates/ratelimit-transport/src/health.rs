@@ -28,6 +28,9 @@ impl Outages {
     /// Also called as checks flow, for a recorder that is installed after the limiter is made.
     pub(crate) fn publish(&self) {
         #[cfg(feature = "metrics")]
-        metrics::gauge!("ratelimit_redis_outage").set(self.0.load(Ordering::Relaxed) as f64);
+        ratelimit_core::metrics::set_gauge(
+            "ratelimit_redis_outage",
+            self.0.load(Ordering::Relaxed) as f64,
+        );
     }
 }

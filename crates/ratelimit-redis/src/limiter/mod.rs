@@ -86,7 +86,7 @@ impl Limiter {
         thread: Option<Thread>,
     ) -> Self {
         #[cfg(feature = "metrics")]
-        crate::limit::counters::describe_metrics();
+        ratelimit_core::metrics::describe();
         let views = Arc::new(Views::new());
         let credits = |redis| Credits::start(redis, &clock, &views, settings.max_keys);
         let digester = Digester::for_uids(settings.secret.as_deref());

@@ -94,8 +94,12 @@ impl Protocol for Scripts {
                 self.clock.observe(time, sent, now);
                 #[cfg(feature = "metrics")]
                 {
-                    metrics::histogram!("ratelimit_redis_latency_seconds").record(now - sent);
-                    metrics::histogram!("ratelimit_redis_batch_size").record(batch.len() as f64);
+                    use ratelimit_core::metrics::record;
+                    record(
+                        "ratelimit_redis_latency_seconds",
+                        (now - sent).as_secs_f64(),
+                    );
+                    record("ratelimit_redis_batch_size", batch.len() as f64);
                 }
             }
             // The script did nothing, because the calendar edges that it got do not hold its time.
