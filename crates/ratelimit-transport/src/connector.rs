@@ -132,14 +132,14 @@ impl Connector {
                     let handshake = timeout(self.timeout * 7 / 8, tls.wrap(host, stream)).await;
                     let handshake = handshake.unwrap_or_else(|_| Err(io::Error::other(hint)));
                     let stream = handshake.map_err(Error::Tls)?;
-                    return Connection::over(stream).await;
+                    return Ok(Connection::over(stream));
                 }
-                Connection::over(stream).await
+                Ok(Connection::over(stream))
             }
             #[cfg(unix)]
             Address::Unix(path) => {
                 let stream = tokio::net::UnixStream::connect(path).await;
-                Connection::over(stream.map_err(Error::Connect)?).await
+                stream.map(Connection::over).map_err(Error::Connect)
             }
             #[cfg(not(unix))]
             Address::Unix(_) => Err(Error::unsuitable(

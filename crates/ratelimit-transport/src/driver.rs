@@ -8,96 +8,86 @@ use std::{
     time::Instant,
 };
 
-use futures_util::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, Fuse},
-    stream::FuturesOrdered,
-};
+use futures_util::{FutureExt, future::Fuse};
 use redis::Value;
-use tokio::time::{interval_at, sleep_until, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{interval_at, timeout},
+};
 
 use crate::{
+    alarm::Alarm,
     connection::Connection,
     error::Error,
     member::Member,
     monitor,
     network::{Connected, Network},
     protocol::Protocol,
-    session::{Action, MIN_CONNECT_TIMEOUT, Session},
+    session::{Action, ConnectionId, MIN_CONNECT_TIMEOUT, Session},
 };
 
-struct Open<'a> {
-    connection: Connection,
-    replies: FuturesOrdered<BoxFuture<'static, Option<Vec<Value>>>>,
-    /// Resolves when the connection is to be left for a new one.
-    monitor: Fuse<BoxFuture<'a, ()>>,
-}
-
-enum Event {
-    Replies(Vec<Value>),
-    /// With the replies that came before the end.
-    Closed(Vec<Vec<Value>>),
-    Replaced,
-}
+/// Those that the session has left, and then the one in use.
+#[derive(Default)]
+struct Connections(Vec<(ConnectionId, Connection)>);
 
 pub(crate) async fn run<P: Protocol>(network: Arc<Network<P>>, member: Arc<Member<P::Request>>) {
     let mut session = Session::new(network.clone(), member.clone(), Instant::now());
     let (network, member) = (&*network, &*member);
+    let (mut connections, mut newest) = (Connections::default(), ConnectionId::default());
     let mut connecting = pin!(Fuse::terminated());
-    let mut open: Option<Open<'_>> = None;
-    let (mut timer, mut armed_for) = (pin!(sleep_until(Instant::now().into())), None);
+    let (aside_sender, mut asides) = mpsc::unbounded_channel();
+    // It looks after the connection in use, and sends its own commands through `asides`.
+    let mut monitor = pin!(Fuse::terminated());
+    let mut alarm = Alarm::new();
     loop {
         let mut now = Instant::now();
         while let Some(action) = session.poll(now) {
             match action {
-                Action::Connect => connecting.set(connect(network, member).fuse()),
+                Action::Connect(id) => {
+                    newest = id;
+                    connecting.set(connect(network, member).fuse());
+                }
                 Action::Send(commands) => {
-                    if let Some(open) = &mut open {
-                        open.replies
-                            .push_back(open.connection.sender().send(commands).boxed());
+                    if let Some(connection) = connections.get(newest) {
+                        connection.send(&commands, None);
                     }
                 }
-                Action::Disconnect => {
-                    open = None;
-                    member.pool.close();
-                }
+                Action::Disconnect(id) => connections.0.retain(|(own, _)| *own != id),
                 Action::Exit => return member.pool.close(),
             }
             now = Instant::now();
         }
-        // The time mostly moves later, so the timer is left to fire early and be set again.
-        let wake = session.poll_timeout(now);
-        if let Some(wake) = wake.filter(|wake| armed_for.is_none_or(|armed| *wake < armed)) {
-            timer.as_mut().reset(wake.into());
-            armed_for = Some(wake);
+        alarm.set(session.poll_timeout(now), now);
+        if !session.is_connected() {
+            monitor.set(Fuse::terminated());
+            member.pool.close();
         }
 
-        let event = poll_fn(|cx| open.as_mut().map_or(Poll::Pending, |open| open.poll(cx)));
         tokio::select! {
             biased;
-            event = event => match event {
-                Event::Replies(replies) => session.handle_replies(replies, Instant::now()),
-                Event::Closed(last) => {
-                    let now = Instant::now();
-                    last.into_iter().for_each(|replies| session.handle_replies(replies, now));
-                    session.handle_closed(now);
-                }
-                Event::Replaced => {
-                    member.pool.close();
-                    session.handle_replaced(Instant::now());
-                }
+            (id, replies) = poll_fn(|cx| connections.poll(cx)) => match replies {
+                Ok(replies) => session.handle_replies(id, replies, Instant::now()),
+                Err(_) => session.handle_closed(id, Instant::now()),
             },
+            () = &mut monitor => {
+                member.pool.close();
+                session.handle_replaced(Instant::now());
+            }
+            Some((commands, replies)) = asides.recv() => {
+                if let Some(connection) = connections.get(newest) {
+                    connection.send(&commands, Some(replies));
+                }
+            }
             connected = &mut connecting => {
                 let probed = connected.map(|Connected { connection, address, login, probed }| {
                     member.pool.open(address.clone());
-                    let monitor = monitor::run(network, member, address, connection.sender(), login);
-                    let (replies, monitor) = (FuturesOrdered::new(), monitor.boxed().fuse());
-                    open = Some(Open { connection, replies, monitor });
+                    monitor.set(monitor::run(network, member, address, &aside_sender, login).fuse());
+                    connections.0.push((newest, connection));
                     probed
                 });
                 session.handle_connected(probed, Instant::now());
             }
-            () = &mut timer, if armed_for.is_some() => armed_for = None,
+            () = poll_fn(|cx| alarm.poll(cx)) => {}
             () = member.node.wake.notified() => {}
         }
     }
@@ -126,16 +116,22 @@ async fn connect<P: Protocol>(
     }
 }
 
-impl Open<'_> {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
-        if self.connection.poll_closed(cx) {
-            let last = std::iter::from_fn(|| self.replies.next().now_or_never()??);
-            return Poll::Ready(Event::Closed(last.collect()));
+impl Connections {
+    fn get(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+        let (_, connection) = self.0.iter_mut().find(|(own, _)| *own == id)?;
+        Some(connection)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<(ConnectionId, Result<Vec<Value>, Error>)> {
+        for (index, (id, connection)) in self.0.iter_mut().enumerate() {
+            if let Poll::Ready(replies) = connection.poll_replies(cx) {
+                let id = *id;
+                if replies.is_err() {
+                    self.0.remove(index);
+                }
+                return Poll::Ready((id, replies));
+            }
         }
-        match self.replies.poll_next_unpin(cx) {
-            Poll::Ready(Some(Some(replies))) => Poll::Ready(Event::Replies(replies)),
-            Poll::Ready(Some(None)) => Poll::Ready(Event::Closed(Vec::new())),
-            _ => self.monitor.poll_unpin(cx).map(|()| Event::Replaced),
-        }
+        Poll::Pending
     }
 }

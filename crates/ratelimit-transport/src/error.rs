@@ -2,7 +2,7 @@
 
 use std::{fmt, io, time::Duration};
 
-use redis::{RedisError, ServerError};
+use redis::ServerError;
 
 use crate::{credentials::BoxError, url::Address};
 
@@ -17,8 +17,6 @@ pub enum Error {
     /// The TLS handshake failed.
     #[cfg(feature = "tls")]
     Tls(io::Error),
-    /// The connection could not be set up.
-    Handshake(RedisError),
     /// The connection has ended.
     Closed,
     /// A connection without TLS was closed before it had passed the probe.
@@ -60,6 +58,9 @@ impl Error {
     }
 
     /// Whether it is a state of the server that fails checks too, and so has its own log line.
+    ///
+    /// The call that got it has changed nothing. Redis refuses the whole script for such a state, or
+    /// else its first write: once a script has written, it is let finish even on a full server.
     pub fn is_outage(&self) -> bool {
         let states = [
             "OOM ",
@@ -87,7 +88,6 @@ impl fmt::Display for Error {
             Self::Connect(error) => write!(f, "cannot connect: {error}"),
             #[cfg(feature = "tls")]
             Self::Tls(error) => write!(f, "TLS failed: {error}"),
-            Self::Handshake(error) => write!(f, "the connection could not be set up: {error}"),
             Self::Closed => f.write_str("the connection was closed"),
             Self::ClosedAtOnce => f.write_str(
                 "the connection was closed; if this port speaks TLS, start the URL with rediss",

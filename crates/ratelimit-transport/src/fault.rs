@@ -17,7 +17,8 @@ pub enum Fault {
     Redirect(Redirect),
     /// No node of the Cluster serves the hash slot.
     Unassigned,
-    /// Anything else: loading, read-only, out of memory, forbidden. It may have run in part.
+    /// Anything else: loading, read-only, out of memory, forbidden. It may have run in part,
+    /// unless [`Error::is_outage`] holds.
     Outage(Error),
 }
 

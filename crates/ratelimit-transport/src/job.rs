@@ -15,6 +15,8 @@ pub(crate) struct Job<R> {
     pub(crate) script_misses: u8,
     /// Its hash slot is moving, and it goes to the new owner after `ASKING`.
     pub(crate) is_asking: bool,
+    /// It was sent, and its caller has been told not to wait. It is never sent again.
+    pub(crate) is_overdue: bool,
 }
 
 impl<R: Request> Job<R> {
@@ -26,6 +28,7 @@ impl<R: Request> Job<R> {
             redirects: 0,
             script_misses: 0,
             is_asking: false,
+            is_overdue: false,
         }
     }
 

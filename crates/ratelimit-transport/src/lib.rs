@@ -10,6 +10,7 @@
 //! what to send, what is overdue and when to connect. Two drivers do a session's I/O: `driver` on
 //! the limiter's own thread, and `direct` on the caller's task. [`simulation`] lets a test do it.
 
+mod alarm;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod connection;
@@ -21,6 +22,7 @@ mod error;
 mod fault;
 mod health;
 mod job;
+mod left;
 mod member;
 mod monitor;
 mod network;

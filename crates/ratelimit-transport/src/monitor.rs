@@ -2,11 +2,13 @@
 
 use std::{future::pending, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use redis::Value;
-use tokio::time::sleep;
+use redis::{Pipeline, Value};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::sleep,
+};
 
 use crate::{
-    connection::Sender,
     connector::auth,
     credentials::Credentials,
     error::Error,
@@ -22,17 +24,20 @@ const SHARDING_INTERVAL: Duration = Duration::from_secs(60);
 /// How soon credentials that could not be renewed are asked for again.
 const RENEWAL_RETRY: Duration = Duration::from_secs(1);
 
+/// Takes commands for the open connection, and where their replies go.
+type Asides = mpsc::UnboundedSender<(Pipeline, oneshot::Sender<Vec<Value>>)>;
+
 /// Resolves when the connection is to be left for a new one.
 pub(crate) async fn run<P: Protocol>(
     network: &Network<P>,
     member: &Member<P::Request>,
     address: Address,
-    sender: Sender,
+    asides: &Asides,
     login: Credentials,
 ) {
     tokio::select! {
         () = network.replaced(&address) => {}
-        () = renew_login(network, member, sender, login) => {}
+        () = renew_login(network, member, asides, login) => {}
         () = look_for_sharding(network, member) => {}
     }
 }
@@ -41,7 +46,7 @@ pub(crate) async fn run<P: Protocol>(
 async fn renew_login<P: Protocol>(
     network: &Network<P>,
     member: &Member<P::Request>,
-    sender: Sender,
+    asides: &Asides,
     mut current: Credentials,
 ) {
     if !network.connector.has_rotating_credentials() {
@@ -53,8 +58,9 @@ async fn renew_login<P: Protocol>(
         let renewal = async {
             let login = network.connector.login().await?;
             if (&login.user, &login.password) != (&current.user, &current.password) {
-                let reply = sender.clone().send(auth(&login)).await;
-                if reply.ok_or(Error::Closed)? != [Value::Okay] {
+                let (sender, reply) = oneshot::channel();
+                _ = asides.send((auth(&login), sender));
+                if reply.await.map_err(|_| Error::Closed)? != [Value::Okay] {
                     return Err(Error::Credentials("Redis refused what it returned".into()));
                 }
                 // The direct connections are made again, with the new credentials.

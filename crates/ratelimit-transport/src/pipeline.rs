@@ -9,7 +9,7 @@ use crate::{
     error::Error,
     fault::{Fault, Redirect},
     job::Job,
-    protocol::{Added, By, Failure, HashTag, Protocol, Request},
+    protocol::{Added, By, Failure, HashTag, Kind, Protocol, Request},
 };
 
 type Jobs<P> = Vec<Job<<P as Protocol>::Request>>;
@@ -17,18 +17,19 @@ type Jobs<P> = Vec<Job<<P as Protocol>::Request>>;
 pub(crate) struct Pipeline<P: Protocol> {
     calls: Vec<Call<P>>,
     pub(crate) sent: Instant,
-    /// The earliest among the jobs that still wait.
+    /// The earliest among the jobs that are not overdue.
     pub(crate) deadline: Option<Instant>,
     /// A job has reached its deadline in flight.
     pub(crate) is_late: bool,
-    pub(crate) is_background: bool,
+    /// `Check` if it holds any check.
+    pub(crate) kind: Kind,
 }
 
 struct Call<P: Protocol> {
     group: Group,
     batch: P::Batch,
-    /// In the order of the batch. A job is gone once its deadline has passed.
-    jobs: Vec<Option<Job<P::Request>>>,
+    /// In the order of the batch.
+    jobs: Jobs<P>,
 }
 
 /// Only jobs of one group may share a call.
@@ -71,7 +72,7 @@ impl<P: Protocol> Pipeline<P> {
             let added = index.map(|index| protocol.add(&mut calls[index].batch, &job.request));
             if let (Some(index), Some(Added::Weight(more))) = (index, &added) {
                 weight += more;
-                calls[index].jobs.push(Some(job));
+                calls[index].jobs.push(job);
                 continue;
             }
             if weight >= P::MAX_WEIGHT || matches!(added, Some(Added::Full)) {
@@ -87,18 +88,28 @@ impl<P: Protocol> Pipeline<P> {
                 weight += more;
             }
             let mut jobs = Vec::with_capacity(expected);
-            jobs.push(Some(job));
+            jobs.push(job);
             calls.push(Call { group, batch, jobs });
         }
+        let mut kinds = calls
+            .iter()
+            .flat_map(|call| &call.jobs)
+            .map(|job| job.request.kind());
+        let first = kinds.next()?;
+        let kind = kinds.find(|kind| *kind == Kind::Check).unwrap_or(first);
         let mut pipeline = Self {
             calls,
             sent: now,
             deadline: None,
             is_late: false,
-            is_background: false,
+            kind,
         };
         pipeline.find_deadline();
-        pipeline.deadline.map(|_| pipeline)
+        Some(pipeline)
+    }
+
+    pub(crate) fn is_background(&self) -> bool {
+        self.kind == Kind::Background
     }
 
     /// One call with the script's source loads it for the calls behind it. If those miss it all the
@@ -107,7 +118,7 @@ impl<P: Protocol> Pipeline<P> {
         let mut commands = redis::Pipeline::with_capacity(self.calls.len());
         let mut has_source = false;
         for call in &self.calls {
-            let misses = call.jobs.iter().flatten().map(|job| job.script_misses);
+            let misses = call.jobs.iter().map(|job| job.script_misses);
             let misses = misses.max().unwrap_or(0);
             let needs_source = misses > 1 || (!has_source && (misses == 1 || is_new_connection));
             has_source |= needs_source;
@@ -135,9 +146,7 @@ impl<P: Protocol> Pipeline<P> {
             };
             let Err(mut fault) = read else {
                 for (index, job) in call.jobs.into_iter().enumerate() {
-                    if let Some(job) = job {
-                        protocol.complete(&mut call.batch, index, job.request);
-                    }
+                    protocol.complete(&mut call.batch, index, job.request);
                 }
                 continue;
             };
@@ -147,30 +156,41 @@ impl<P: Protocol> Pipeline<P> {
             if has_mixed_keys && matches!(fault, Fault::Redirect(Redirect::Ask(_))) {
                 fault = Fault::Redirect(Redirect::TryAgain);
             }
-            failed.push((fault, call.jobs.into_iter().flatten().collect()));
+            failed.push((fault, call.jobs));
         }
         failed
     }
 
-    /// Fails the jobs that are due by `now`.
+    /// Tells the jobs that are due by `now` that they are overdue.
     pub(crate) fn expire(&mut self, now: Instant) {
+        if self.deadline.is_some_and(|deadline| deadline <= now) {
+            self.expire_if(|job| job.deadline <= now);
+        }
+    }
+
+    pub(crate) fn expire_all(&mut self) {
+        self.expire_if(|_| true);
+    }
+
+    /// Fails every job, as no reply will come.
+    pub(crate) fn abandon(self) {
+        let jobs = self.calls.into_iter().flat_map(|call| call.jobs);
+        jobs.for_each(|job| job.fail(Failure::InDoubt));
+    }
+
+    fn expire_if(&mut self, is_due: impl Fn(&Job<P::Request>) -> bool) {
         for job in self.calls.iter_mut().flat_map(|call| &mut call.jobs) {
-            if let Some(job) = job.take_if(|job| job.deadline <= now) {
-                job.fail(Failure::InDoubt);
-                self.is_late = true;
+            if !job.is_overdue && is_due(job) {
+                (job.is_overdue, self.is_late) = (true, true);
+                job.request.overdue();
             }
         }
         self.find_deadline();
     }
 
-    /// Fails every job, as no reply will come.
-    pub(crate) fn abandon(self) {
-        let jobs = self.calls.into_iter().flat_map(|call| call.jobs).flatten();
-        jobs.for_each(|job| job.fail(Failure::InDoubt));
-    }
-
     fn find_deadline(&mut self) {
-        let jobs = self.calls.iter().flat_map(|call| &call.jobs).flatten();
-        self.deadline = jobs.map(|job| job.deadline).min();
+        let jobs = self.calls.iter().flat_map(|call| &call.jobs);
+        let waiting = jobs.filter(|job| !job.is_overdue);
+        self.deadline = waiting.map(|job| job.deadline).min();
     }
 }

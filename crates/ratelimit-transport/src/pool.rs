@@ -8,7 +8,7 @@ use std::{
 use ratelimit_core::internal::lock;
 use tokio::runtime;
 
-use crate::{connection::Connection, url::Address};
+use crate::{alarm::Alarm, connection::Connection, url::Address};
 
 const MAX_CONNECTIONS: usize = 16;
 
@@ -31,8 +31,14 @@ struct Open {
 struct Entry {
     runtime: runtime::Id,
     /// Absent while it is being made or used, or if it was lost.
-    connection: Option<Connection>,
+    connection: Option<Box<Pooled>>,
     used: Instant,
+}
+
+/// A connection, with a timer of the same runtime. Keeping the timer spares each check setting one.
+pub(crate) struct Pooled {
+    pub(crate) connection: Connection,
+    pub(crate) alarm: Alarm,
 }
 
 /// A runtime's place in the pool.
@@ -70,7 +76,7 @@ impl Pool {
         &self,
         runtime: runtime::Id,
         now: Instant,
-    ) -> Option<(Place, Option<Connection>)> {
+    ) -> Option<(Place, Option<Box<Pooled>>)> {
         let mut open = lock(&self.0);
         let Open { address, entries } = open.as_mut()?;
         let place = || Place {
@@ -95,7 +101,7 @@ impl Pool {
         })
     }
 
-    pub(crate) fn put(&self, place: &Place, connection: Connection) {
+    pub(crate) fn put(&self, place: &Place, connection: Box<Pooled>) {
         if let Some(open) = &mut *lock(&self.0)
             && Arc::ptr_eq(&open.address, &place.address)
             && let Some(entry) = open.entries.iter_mut().find(|e| e.runtime == place.runtime)

@@ -11,6 +11,9 @@ use crate::{connection::Connection, error::Error, fault::Fault};
 pub type HashTag = SmallVec<[u8; 24]>;
 
 /// Something to run atomically in Redis, and a caller who waits for the result.
+///
+/// It ends exactly once, in [`Protocol::complete`] or [`fail`](Self::fail). Only one that is
+/// abandoned before it is sent, or that outlives the limiter's thread, is simply dropped.
 pub trait Request: Send + 'static {
     /// How it is queued and sent.
     fn kind(&self) -> Kind;
@@ -33,6 +36,11 @@ pub trait Request: Send + 'static {
     /// Whether it need not be sent, because nobody waits for it.
     fn is_abandoned(&self) -> bool;
 
+    /// Says that it was sent, and that its caller should wait no longer: its deadline has passed, or
+    /// its connection was left. It is said at most once, and the request still ends later. A late
+    /// reply is waited for a minute.
+    fn overdue(&mut self);
+
     /// Ends it without a result.
     fn fail(self, failure: Failure);
 }
@@ -42,7 +50,7 @@ pub trait Request: Send + 'static {
 pub enum Kind {
     /// A client of the application waits for it.
     Check,
-    /// Gets further room in a full queue, since it may give quota back.
+    /// Gets further room in a full queue, since it may give quota back, and further calls in flight.
     Change,
     /// Never delays a check, and never begins an outage.
     Background,
@@ -51,9 +59,9 @@ pub enum Kind {
 /// Why a request has no reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Failure {
-    /// It did not run: its node is in an outage, or no node serves it.
+    /// It did not run: its node is in an outage, no node serves it, or Redis refused it whole.
     Unavailable,
-    /// It was sent and may have run, so it is never sent again.
+    /// It may have run, and no reply can say so any more. It is never sent again.
     InDoubt,
     /// It did not run: Redis answers, but the queue was full or too long.
     Overloaded,

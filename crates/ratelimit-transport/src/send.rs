@@ -28,8 +28,8 @@ impl<P: Protocol> Network<P> {
             .push(Job::new(request, self.runtime.now(), start + timeout));
     }
 
-    /// Sends a request by the quickest way. If that is a direct connection, the request goes only
-    /// while the returned future is polled.
+    /// Sends a request by the quickest way. If that is a direct connection, the request goes when
+    /// the returned future is first polled. From then on it ends even if that future is dropped.
     pub fn send(self: &Arc<Self>, request: P::Request) -> Option<BoxFuture<'static, ()>> {
         let now = self.runtime.now();
         let take_direct = |member: &_| Direct::take(self, member, now);

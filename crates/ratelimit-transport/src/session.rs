@@ -4,6 +4,7 @@
 
 use std::{
     collections::VecDeque,
+    mem,
     ops::Range,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
@@ -15,16 +16,20 @@ use crate::{
     error::Error,
     fault::{Fault, Redirect},
     job::{Job, drain_due},
+    left::Left,
     member::Member,
     network::Network,
     node::MIN_BATCH,
     pipeline::Pipeline,
-    protocol::{Failure, Protocol},
+    protocol::{Failure, Kind, Protocol},
     timer::Timer,
 };
 
-/// Enough to keep Redis busy across a long round trip.
-const MAX_IN_FLIGHT: usize = 8;
+/// Pipelines with checks: enough to keep Redis busy across a long round trip.
+const MAX_CHECKS_IN_FLIGHT: usize = 8;
+
+/// With those that hold only changes, which must not fall behind a flood that is admitted locally.
+const MAX_IN_FLIGHT: usize = 128;
 
 /// The pause between attempts to connect is random, so that a fleet does not return in step.
 const RETRY_MILLIS: Range<u64> = 100..300;
@@ -40,16 +45,20 @@ pub(crate) const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(1_200);
 const QUICK_REDIRECTS: u8 = 3;
 const REDIRECT_PAUSE: Duration = Duration::from_millis(5);
 
+/// Tells a session's connections apart.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ConnectionId(u64);
+
 /// What a driver is to do.
 #[derive(Debug)]
 pub enum Action {
     /// Connect and probe, and report with `handle_connected`.
-    Connect,
-    /// Write this, and report its replies in order with `handle_replies`.
+    Connect(ConnectionId),
+    /// Write this to the newest connection, and report its replies in order with `handle_replies`.
     Send(redis::Pipeline),
-    /// Drop the connection, and the replies that it owes.
-    Disconnect,
-    /// The node has retired, and the session is over.
+    /// Drop a connection. Until then it is read, even after a newer one has been made.
+    Disconnect(ConnectionId),
+    /// The session is over.
     Exit,
 }
 
@@ -75,17 +84,19 @@ enum State {
     Draining {
         until: Instant,
     },
-    Closing {
-        retry: Instant,
-    },
+    /// It will send nothing more, and only waits for late replies.
+    Ending,
 }
 
 /// The state of the connection to one node, and of the requests on their way there.
 #[expect(missing_debug_implementations, reason = "requests are not Debug")]
 pub struct Session<P: Protocol> {
-    network: Arc<Network<P>>,
+    pub(crate) network: Arc<Network<P>>,
     pub(crate) member: Arc<Member<P::Request>>,
     state: State,
+    /// The newest, which `state` and `in_flight` are about.
+    connection: ConnectionId,
+    left: Left<P>,
     /// It carries one job over a caller's own connection. That connection's failure is no outage.
     is_direct: bool,
     /// The connection has yet to carry a pipeline that is not in the background.
@@ -112,6 +123,8 @@ impl<P: Protocol> Session<P> {
             network,
             member,
             state: State::Disconnected { retry: now },
+            connection: ConnectionId::default(),
+            left: Left::new(),
             is_direct: false,
             is_first_foreground: false,
             is_first_background: false,
@@ -149,29 +162,30 @@ impl<P: Protocol> Session<P> {
                 .reroute(job, redirect, &self.member, now);
         }
         if is_retired && self.in_flight.is_empty() && self.rerouted.is_empty() {
-            return Some(Action::Exit);
+            self.state = State::Ending;
         }
-        match self.state {
-            State::Open { until: Some(until) } if until <= now => self.handle_replaced(now),
-            State::Open { .. } => return self.next_pipeline(now).map(Action::Send),
-            _ => {}
-        }
-        if !self.is_direct {
-            let is_busy = !self.staged.is_empty() || self.checks_in_flight() > 0;
-            self.member.node.take(usize::MAX, is_busy, &mut self.staged);
+        if matches!(self.state, State::Open { until: Some(until) } if until <= now) {
+            self.handle_replaced(now);
         }
         if matches!(self.state, State::Draining { until } if until <= now || self.is_drained()) {
-            self.close(now);
+            self.leave(now);
+        }
+        if let Some(id) = self.left.pop_finished(now) {
+            return Some(Action::Disconnect(id));
         }
         match self.state {
-            State::Closing { retry } => {
-                self.state = State::Disconnected { retry };
-                Some(Action::Disconnect)
-            }
+            State::Open { .. } => return self.next_pipeline(now).map(Action::Send),
+            State::Ending => return self.left.is_empty().then_some(Action::Exit),
+            _ => {}
+        }
+        let is_busy = !self.staged.is_empty() || self.foreground().next().is_some();
+        self.member.node.take(usize::MAX, is_busy, &mut self.staged);
+        match self.state {
             // In an outage, only a server that is out of memory has jobs queued.
             State::Disconnected { retry } if retry <= now || self.first_unsent().is_some() => {
                 self.state = State::Connecting;
-                Some(Action::Connect)
+                self.connection.0 += 1;
+                Some(Action::Connect(self.connection))
             }
             _ => None,
         }
@@ -182,11 +196,17 @@ impl<P: Protocol> Session<P> {
         let state = match self.state {
             State::Disconnected { retry: time } | State::Draining { until: time } => Some(time),
             State::Open { until } => until,
-            State::Connecting | State::Closing { .. } => None,
+            State::Connecting | State::Ending => None,
         };
         let rerouted = self.rerouted.front().map(|(time, ..)| *time);
         let tick = self.timer.schedule(now, self.deadline());
-        let times = [state, rerouted, tick, self.background_deadline()];
+        let times = [
+            state,
+            rerouted,
+            tick,
+            self.background_deadline(),
+            self.left.deadline(),
+        ];
         times.into_iter().flatten().min()
     }
 
@@ -215,32 +235,30 @@ impl<P: Protocol> Session<P> {
         }
     }
 
-    /// Takes the replies to the oldest pipeline in flight.
-    pub fn handle_replies(&mut self, replies: Vec<Value>, now: Instant) {
+    /// Takes the replies to the oldest pipeline in flight on a connection.
+    pub fn handle_replies(&mut self, id: ConnectionId, replies: Vec<Value>, now: Instant) {
         self.advance(now);
-        self.silent_since = now;
-        let Some(pipeline) = self.in_flight.pop_front() else {
+        let is_in_use = self.is_using(id);
+        let Some(pipeline) = self.in_flight_on(id).and_then(VecDeque::pop_front) else {
             return;
         };
-        if pipeline.is_late && self.member.node.slow_warning.allows(now) {
-            let (node, took, timeout) = (
-                &self.member.node.name,
-                now - pipeline.sent,
-                self.member.node.timeout,
-            );
-            tracing::warn!(target: "ratelimit_redis", node, ?took, ?timeout, "Redis is slow, so some checks got the outage answer; raise the timeout, or move Redis closer");
+        let node = &self.member.node;
+        if is_in_use {
+            self.silent_since = now;
+            if pipeline.is_late && node.slow_warning.allows(now) {
+                let (node, took, timeout) = (&node.name, now - pipeline.sent, node.timeout);
+                tracing::warn!(target: "ratelimit_redis", node, ?took, ?timeout, "Redis is slow, so some checks got the outage answer; raise the timeout, or move Redis closer");
+            }
         }
-        self.member.node.outages.publish();
-        self.member
-            .node
-            .was_used
-            .fetch_or(!pipeline.is_background, Relaxed);
+        node.outages.publish();
+        node.was_used.fetch_or(!pipeline.is_background(), Relaxed);
         // An error from a server that is being left says nothing of the next one.
-        let may_fail = !pipeline.is_background && matches!(self.state, State::Open { .. });
+        let is_open = is_in_use && matches!(self.state, State::Open { .. });
+        let mut may_fail = is_open && !pipeline.is_background();
         for (fault, jobs) in pipeline.answer(replies, &self.network.protocol, now) {
             match &fault {
                 // Before the jobs fail, so that no caller sees the failure without the outage.
-                Fault::Outage(cause) if may_fail => self.fail(cause, now),
+                Fault::Outage(cause) if mem::take(&mut may_fail) => self.fail(cause, now),
                 Fault::CrossSlot => self.member.node.is_sharded.store(true, Relaxed),
                 _ => {}
             }
@@ -249,11 +267,14 @@ impl<P: Protocol> Session<P> {
         }
     }
 
-    /// Notes that the connection has ended.
-    pub fn handle_closed(&mut self, now: Instant) {
+    /// Notes that a connection has ended.
+    pub fn handle_closed(&mut self, id: ConnectionId, now: Instant) {
         self.advance(now);
-        if self.is_connected() {
-            self.close(now);
+        if let Some(in_flight) = self.in_flight_on(id) {
+            in_flight.drain(..).for_each(Pipeline::abandon);
+        }
+        if self.is_using(id) {
+            self.leave(now);
         }
     }
 
@@ -272,20 +293,36 @@ impl<P: Protocol> Session<P> {
         matches!(self.state, State::Open { .. } | State::Draining { .. })
     }
 
+    fn is_using(&self, id: ConnectionId) -> bool {
+        id == self.connection && self.is_connected()
+    }
+
+    fn in_flight_on(&mut self, id: ConnectionId) -> Option<&mut VecDeque<Pipeline<P>>> {
+        if self.is_using(id) {
+            return Some(&mut self.in_flight);
+        }
+        self.left.in_flight(id)
+    }
+
     /// A lone job leaves at once. Behind a call in flight, jobs gather until they are worth a call,
     /// or until the next tick: on a slow network they need the rest of their time for the trip.
     fn next_pipeline(&mut self, now: Instant) -> Option<redis::Pipeline> {
         let is_sharded = self.member.node.is_sharded.load(Relaxed);
         let pipeline = loop {
-            let in_flight = self.checks_in_flight();
+            let in_flight = self.foreground().count();
+            let checks = self
+                .foreground()
+                .filter(|sent| sent.kind == Kind::Check)
+                .count();
+            let has_room = in_flight < MAX_IN_FLIGHT && checks < MAX_CHECKS_IN_FLIGHT;
             let is_urgent = in_flight == 0 || self.timer.has_ticked(now);
             let least = if is_urgent { 1 } else { MIN_BATCH };
-            if !self.is_direct && in_flight < MAX_IN_FLIGHT && self.staged.len() < MIN_BATCH {
+            if !self.is_direct && has_room && self.staged.len() < MIN_BATCH {
                 let lacking = least.saturating_sub(self.staged.len());
                 let is_busy = in_flight > 0 || !self.staged.is_empty();
                 self.member.node.take(lacking, is_busy, &mut self.staged);
             }
-            if in_flight >= MAX_IN_FLIGHT || self.staged.len() < least {
+            if !has_room || self.staged.len() < least {
                 break self.background_pipeline(is_sharded, now)?;
             }
             if let Some(first) = self.staged.front().filter(|_| in_flight == 0) {
@@ -299,12 +336,12 @@ impl<P: Protocol> Session<P> {
             }
         };
         // A server that has just come up lacks the script, and finding out costs a round trip.
-        let is_first = if pipeline.is_background {
+        let is_first = if pipeline.is_background() {
             &mut self.is_first_background
         } else {
             &mut self.is_first_foreground
         };
-        let commands = pipeline.commands(&self.network.protocol, std::mem::take(is_first));
+        let commands = pipeline.commands(&self.network.protocol, mem::take(is_first));
         self.in_flight.push_back(pipeline);
         Some(commands)
     }
@@ -317,10 +354,7 @@ impl<P: Protocol> Session<P> {
         let pipeline = Pipeline::gather(&mut jobs, &self.network.protocol, is_sharded, now);
         self.rerouted
             .extend(jobs.into_iter().map(|job| (now, job, None)));
-        pipeline.map(|mut pipeline| {
-            pipeline.is_background = true;
-            pipeline
-        })
+        pipeline
     }
 
     /// Sends a job again if it certainly did not run, and else fails it.
@@ -328,9 +362,10 @@ impl<P: Protocol> Session<P> {
         job.deadline = self.timer.extend(job.deadline);
         let (mut time, mut to) = (now, None);
         match fault {
+            Fault::Outage(cause) if cause.is_outage() => return job.fail(Failure::Unavailable),
             Fault::Outage(_) => return job.fail(Failure::InDoubt),
             Fault::Unassigned => return job.fail(Failure::Unavailable),
-            _ if job.deadline <= now => return job.fail(Failure::Unavailable),
+            _ if job.is_overdue || job.deadline <= now => return job.fail(Failure::Unavailable),
             Fault::NoScript => job.script_misses = job.script_misses.saturating_add(1),
             Fault::CrossSlot | Fault::Resend => {}
             Fault::Redirect(redirect) => {
@@ -371,19 +406,20 @@ impl<P: Protocol> Session<P> {
         let deadline = self.advance(now);
         if self.background_deadline().is_some_and(|due| due <= now) {
             // No check is waiting, so there is time to try a new connection before an outage.
-            self.close(now);
+            self.leave(now);
         }
         if deadline.is_none_or(|deadline| now < deadline) {
             return;
         }
+        let is_waiting = self.foreground().next().is_some();
         let (silence, timeout) = (now - self.silent_since, self.member.node.timeout);
         if silence >= timeout && !self.is_connected() {
             self.begin_outage(&Error::NoConnection, now);
-        } else if silence >= timeout && self.checks_in_flight() > 0 {
+        } else if silence >= timeout && is_waiting {
             self.fail(&Error::NoAnswer(timeout), now);
         }
         // A flood must buy no quota, so a job that Redis was too busy for gets no outage answer.
-        let is_answering = self.checks_in_flight() > 0 && silence < timeout / 2;
+        let is_answering = is_waiting && silence < timeout / 2;
         let mut due: Vec<_> = drain_due(&mut self.staged, now).collect();
         if !self.is_direct {
             due.extend(self.member.node.take_due(now));
@@ -396,7 +432,11 @@ impl<P: Protocol> Session<P> {
                 Failure::Unavailable
             });
         }
-        for pipeline in self.in_flight.iter_mut().filter(|sent| !sent.is_background) {
+        for pipeline in self
+            .in_flight
+            .iter_mut()
+            .filter(|sent| !sent.is_background())
+        {
             pipeline.expire(now);
         }
     }
@@ -408,7 +448,7 @@ impl<P: Protocol> Session<P> {
         } else {
             self.begin_outage(cause, now);
         }
-        self.close(now);
+        self.leave(now);
     }
 
     fn begin_outage(&mut self, cause: &Error, now: Instant) {
@@ -418,19 +458,23 @@ impl<P: Protocol> Session<P> {
             .extend(self.staged.drain(..).map(|job| (now, job, None)));
     }
 
-    fn close(&mut self, now: Instant) {
-        self.in_flight.drain(..).for_each(Pipeline::abandon);
+    /// Stops sending on the newest connection.
+    fn leave(&mut self, now: Instant) {
+        self.left
+            .add(self.connection, mem::take(&mut self.in_flight), now);
         let must_pause =
             self.member.node.is_down() && !matches!(self.state, State::Draining { .. });
         let retry = if must_pause { now + retry_pause() } else { now };
-        self.state = State::Closing { retry };
+        self.state = if self.is_direct {
+            State::Ending
+        } else {
+            State::Disconnected { retry }
+        };
     }
 
-    fn checks_in_flight(&self) -> usize {
-        self.in_flight
-            .iter()
-            .filter(|sent| !sent.is_background)
-            .count()
+    /// The pipelines in flight that are not in the background.
+    fn foreground(&self) -> impl Iterator<Item = &Pipeline<P>> {
+        self.in_flight.iter().filter(|sent| !sent.is_background())
     }
 
     /// When the next job to be sent was queued, and its deadline.
@@ -448,8 +492,9 @@ impl<P: Protocol> Session<P> {
     /// The earliest time at which a job, or Redis's silence, is overdue.
     fn deadline(&self) -> Option<Instant> {
         let silence = self.silent_since + self.member.node.timeout;
-        let in_flight = self.in_flight.iter().filter(|sent| !sent.is_background);
-        let sent = in_flight.map(|sent| sent.deadline.map_or(silence, |due| due.min(silence)));
+        let sent = self
+            .foreground()
+            .map(|sent| sent.deadline.map_or(silence, |due| due.min(silence)));
         sent.chain(self.first_unsent().map(|(_, deadline)| deadline))
             .min()
     }
@@ -458,7 +503,7 @@ impl<P: Protocol> Session<P> {
         let oldest = self
             .in_flight
             .front()
-            .filter(|_| self.checks_in_flight() == 0)?;
+            .filter(|_| self.foreground().next().is_none())?;
         Some(oldest.sent + self.member.node.timeout.max(MIN_CONNECT_TIMEOUT))
     }
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use ratelimit_core::ConfigError;
 
-pub use crate::session::{Action, Probed, Session};
+pub use crate::session::{Action, ConnectionId, Probed, Session};
 #[cfg(feature = "cluster")]
 pub use crate::slot_map::{HASH_SLOTS, SlotRange, hash_slot};
 use crate::{Address, Network, Protocol, Runtime, member::NewMembers};

@@ -112,6 +112,20 @@ impl transport::Request for Request {
             && self.kind() == Kind::Check
     }
 
+    /// The caller gets its answer now, so the late reply goes nowhere.
+    fn overdue(&mut self) {
+        match self {
+            Self::Accounts { queries, reply, .. } => {
+                let mut queries = queries.clone();
+                queries
+                    .iter_mut()
+                    .for_each(|query| query.answer = Err(Failure::InDoubt));
+                _ = take_sender(reply).send(queries);
+            }
+            Self::Script(_, reply) => _ = take_sender(reply).send(Err(ScriptError::NoReply)),
+        }
+    }
+
     fn fail(self, failure: transport::Failure) {
         match self {
             Self::Accounts {
@@ -131,6 +145,10 @@ impl transport::Request for Request {
             Self::Script(_, reply) => _ = reply.send(Err(ScriptError::NoReply)),
         }
     }
+}
+
+fn take_sender<T>(sender: &mut oneshot::Sender<T>) -> oneshot::Sender<T> {
+    std::mem::replace(sender, oneshot::channel().0)
 }
 
 pub(super) fn has_one_uid(queries: &[Query]) -> bool {

@@ -23,7 +23,7 @@ use crate::{
     support::clock::{Clock, micros},
     transport::{
         Address, Error, Runtime,
-        simulation::{Action, Probed, Session, Simulation},
+        simulation::{Action, ConnectionId, Probed, Session, Simulation},
     },
 };
 
@@ -53,13 +53,19 @@ pub(super) struct Process {
 pub(super) struct Driver {
     session: Session<Scripts>,
     pub(super) shard: usize,
-    /// Changes with each connection, so that an old one's replies are not delivered.
-    pub(super) connection: u64,
-    /// The connection carries nothing either way, and does not close.
+    /// Those that the session has left, and then the newest.
+    pub(super) connections: Vec<Connection>,
+    wake: Option<Micros>,
+}
+
+pub(super) struct Connection {
+    id: ConnectionId,
+    /// No other in the world has it. It is 0 once the other end has closed.
+    pub(super) number: u64,
+    /// It carries nothing either way, and does not close.
     pub(super) is_silent: bool,
     /// In the order of their times.
-    pub(super) events: VecDeque<(Micros, Event)>,
-    wake: Option<Micros>,
+    events: VecDeque<(Micros, Event)>,
 }
 
 pub(super) enum Event {
@@ -116,10 +122,7 @@ impl Process {
 
     /// When it next has something to do.
     pub(super) fn next_time(&self) -> Option<Micros> {
-        let events = self
-            .drivers
-            .iter()
-            .filter_map(|driver| Some(driver.events.front()?.0));
+        let events = self.drivers.iter().filter_map(Driver::next_event);
         let wakes = self.drivers.iter().filter_map(|driver| driver.wake);
         let next = events.chain(wakes).chain(self.executor.next_timer()).min();
         next.map(|next| next.max(self.paused_until))
@@ -137,7 +140,7 @@ impl Process {
             for index in (0..self.drivers.len()).rev() {
                 let driver = &self.drivers[index];
                 let is_woken = driver.session.take_wake_up();
-                let event = driver.events.front().map(|(time, _)| *time);
+                let event = driver.next_event();
                 if is_woken || event.into_iter().chain(driver.wake).any(|time| time <= now) {
                     self.drive(index, now, shards, ids, &mut writes);
                     has_run = true;
@@ -158,9 +161,7 @@ impl Process {
         self.drivers.push(Driver {
             session,
             shard,
-            connection: 0,
-            is_silent: false,
-            events: VecDeque::new(),
+            connections: Vec::new(),
             wake: Some(now),
         });
     }
@@ -176,37 +177,44 @@ impl Process {
         let (driver, instant) = (&mut self.drivers[index], self.executor.now());
         // After a pause, a timer may fire before the socket is found readable.
         let is_timer_first = driver.wake.is_some_and(|wake| wake < now);
-        if !is_timer_first && driver.events.front().is_some_and(|(time, _)| *time <= now) {
-            match driver.events.pop_front().unwrap().1 {
-                Event::Connected(probed) => driver.session.handle_connected(probed, instant),
-                Event::Replies(replies) => driver.session.handle_replies(replies, instant),
-                Event::Closed => driver.session.handle_closed(instant),
+        let is_due =
+            |connection: &&mut Connection| connection.next_event().is_some_and(|time| time <= now);
+        if !is_timer_first && let Some(connection) = driver.connections.iter_mut().find(is_due) {
+            let (session, id) = (&mut driver.session, connection.id);
+            match connection.events.pop_front().unwrap().1 {
+                Event::Connected(probed) => session.handle_connected(probed, instant),
+                Event::Replies(replies) => session.handle_replies(id, replies, instant),
+                Event::Closed => session.handle_closed(id, instant),
             }
         }
         while let Some(action) = driver.session.poll(instant) {
             match action {
                 // What holds a Cluster's first checks never connects.
-                Action::Connect if shards.len() > 1 && driver.session.shard().is_none() => {}
-                Action::Connect => {
+                Action::Connect(_) if shards.len() > 1 && driver.session.shard().is_none() => {}
+                Action::Connect(id) => {
                     *ids += 1;
-                    (driver.connection, driver.is_silent) = (*ids, false);
                     let is_cut_off = now < self.cut_off_until;
-                    let attempt = connect(shards[driver.shard], self.delay, is_cut_off, now);
-                    driver
-                        .events
-                        .push_back((attempt.0, Event::Connected(attempt.1)));
+                    let (time, probed) = connect(shards[driver.shard], self.delay, is_cut_off, now);
+                    driver.connections.push(Connection {
+                        id,
+                        number: *ids,
+                        is_silent: false,
+                        events: [(time, Event::Connected(probed))].into(),
+                    });
                 }
-                Action::Send(_) if driver.is_silent => {}
-                Action::Send(_) if self.loses_next_write => {
-                    self.loses_next_write = false;
-                    driver.reset(now);
-                }
-                Action::Send(commands) => writes.push(Write {
-                    shard: driver.shard,
-                    connection: driver.connection,
-                    commands,
-                }),
-                Action::Disconnect => (driver.connection, driver.events) = (0, VecDeque::new()),
+                Action::Send(commands) => match driver.connections.last_mut().unwrap() {
+                    connection if connection.is_silent => {}
+                    connection if self.loses_next_write => {
+                        self.loses_next_write = false;
+                        connection.reset(now);
+                    }
+                    connection => writes.push(Write {
+                        shard: driver.shard,
+                        connection: connection.number,
+                        commands,
+                    }),
+                },
+                Action::Disconnect(id) => driver.connections.retain(|own| own.id != id),
                 Action::Exit => return drop(self.drivers.remove(index)),
             }
         }
@@ -216,6 +224,26 @@ impl Process {
 }
 
 impl Driver {
+    fn next_event(&self) -> Option<Micros> {
+        self.connections
+            .iter()
+            .filter_map(Connection::next_event)
+            .min()
+    }
+
+    /// Closes its connections from the other end.
+    pub(super) fn reset(&mut self, now: Micros) {
+        self.connections
+            .iter_mut()
+            .for_each(|connection| connection.reset(now));
+    }
+}
+
+impl Connection {
+    fn next_event(&self) -> Option<Micros> {
+        self.events.front().map(|(time, _)| *time)
+    }
+
     pub(super) fn deliver(&mut self, time: Micros, event: Event) {
         let after_the_rest = self.events.back().map_or(time, |(last, _)| time.max(*last));
         self.events.push_back((after_the_rest, event));
@@ -223,14 +251,14 @@ impl Driver {
 
     /// Closes the connection from the other end. Replies that are still on their way are lost.
     pub(super) fn reset(&mut self, now: Micros) {
-        if self.connection != 0 && !self.is_silent {
+        if !self.is_silent {
             self.events
                 .retain(|(time, event)| *time <= now || !matches!(event, Event::Replies(_)));
             let will_fail = |(_, event): &_| matches!(event, Event::Connected(Err(_)));
             if !self.events.iter().any(will_fail) {
                 self.deliver(now, Event::Closed);
             }
-            (self.connection, self.is_silent) = (0, true);
+            (self.number, self.is_silent) = (0, true);
         }
     }
 }

@@ -238,7 +238,8 @@ impl World {
                 process
                     .drivers
                     .iter_mut()
-                    .for_each(|driver| driver.is_silent = true);
+                    .flat_map(|driver| &mut driver.connections)
+                    .for_each(|connection| connection.is_silent = true);
             }
             Fault::Pause(number, span) => {
                 let process = self.process(number);
@@ -295,15 +296,15 @@ impl World {
         let (now, time_of_day) = (self.now, self.time_of_day());
         let replies = self.server.run(write.shard, &write.commands, time_of_day);
         for process in self.processes.iter_mut().flatten() {
-            let mut drivers = process.drivers.iter_mut();
-            let Some(driver) = drivers.find(|driver| driver.connection == write.connection) else {
+            let mut connections = process.drivers.iter_mut().flat_map(|d| &mut d.connections);
+            let Some(connection) = connections.find(|own| own.number == write.connection) else {
                 continue;
             };
             if std::mem::take(&mut process.loses_next_reply) {
-                driver.reset(now);
-            } else if !driver.is_silent {
+                connection.reset(now);
+            } else if !connection.is_silent {
                 let delay = process.delay + self.rng.u64(..=process.delay / 16);
-                driver.deliver(now + delay, Event::Replies(replies));
+                connection.deliver(now + delay, Event::Replies(replies));
             }
             return;
         }
