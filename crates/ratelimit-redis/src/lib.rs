@@ -46,6 +46,7 @@
 //! |---|---|---|
 //! | [`Override`] | Another quota for one uid, from [`Limiter::set_override`] | [`OverrideQuota`] |
 //! | [`Block`] | Addresses that the middleware refuses, from [`Limiter::block`] | |
+//! | [`HistoryEntry`] | Who changed what, from [`Limiter::history`] | |
 //!
 //! # Watch the fleet
 //!
@@ -93,7 +94,10 @@ pub use self::{
     check::Check,
     fleet::{
         monitoring::{FleetStatus, ProcessStatus, RuleStatus, RuleTop, TopEntry},
-        overrides::listed::{Block, Override, OverrideQuota},
+        overrides::{
+            history::HistoryEntry,
+            listed::{Block, Override, OverrideQuota},
+        },
     },
     limit::{Limit, OnOutage, ban::Ban},
     limiter::{Limiter, LimiterBuilder},
@@ -115,7 +119,7 @@ pub mod internal {
         fleet::{
             monitor::Publication,
             monitoring::{Fields, describe_limit, has_one_secret, policy_ids, rule_fields},
-            overrides::InForce,
+            overrides::{Edit, InForce, Setting, Subject, history::Note},
         },
         limit::{
             LimitOptions, ban::ban_parts, extension::Extension, limit_options, limit_with,

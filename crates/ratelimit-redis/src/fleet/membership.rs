@@ -15,8 +15,7 @@ pub(super) struct Membership {
 
 impl Membership {
     /// Takes note of a sync that left at `sent` and was answered at `now`.
-    pub(super) fn renew(&self, count: u32, sent: Micros, now: Micros, interval: Micros) {
-        self.count.store(count, Relaxed);
+    pub(super) fn renew(&self, sent: Micros, now: Micros, interval: Micros) {
         if now >= self.until.load(Relaxed) {
             // The others learn of this process at their own next sync, which may be a little late.
             self.from.store(now + interval + interval / 4, Relaxed);
@@ -24,6 +23,10 @@ impl Membership {
         // One sync may fail. The others count this process for three intervals.
         self.until
             .store(sent + 2 * interval + interval / 2, Relaxed);
+    }
+
+    pub(super) fn set_count(&self, count: u32) {
+        self.count.store(count, Relaxed);
     }
 
     #[inline]

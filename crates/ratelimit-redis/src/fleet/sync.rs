@@ -1,16 +1,28 @@
 //! The sync: at each interval a process exchanges a small record with Redis, off the path of any
 //! request, and so learns how many processes share its prefix, and whether the overrides have
 //! changed.
+//!
+//! A process that has had no checks only polls whether anything has changed. That takes two
+//! commands in place of seven, which matters where Redis is billed by the command.
 
-use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::{Either, join, select};
 use ratelimit_core::{engine::Micros, internal::OnceAMinute};
 use tokio::sync::watch;
 
-use super::{membership::Membership, monitor::Monitor, overrides::Overrides};
+use super::{
+    membership::Membership,
+    monitor::{Monitor, RENEWAL},
+    overrides::Overrides,
+};
 use crate::{
-    store::redis::{Record, Redis, ScriptError},
+    store::redis::{Errand, Record, Redis, ScriptError, Synced},
     support::clock::{Clock, micros},
     uid::digest::Digester,
 };
@@ -43,6 +55,33 @@ enum Phase {
     Joined,
     Leaving,
     Left,
+}
+
+/// The last full sync, and how many polls have found nothing changed since.
+struct Known {
+    synced: Synced,
+    sent: Instant,
+    polls: u32,
+}
+
+impl Known {
+    /// That of the last poll. Each is done at every second sync, and a full sync does both.
+    fn errand(&self) -> Errand {
+        match self.polls {
+            1 => Errand::Nothing,
+            polls if polls % 2 == 0 => Errand::Renew,
+            _ => Errand::Count,
+        }
+    }
+
+    fn did(&self, errand: Errand) -> bool {
+        self.polls == 0 || self.errand() == errand
+    }
+
+    /// The millisecond on Redis's clock at which a call that leaves at `now` arrives.
+    fn time_at(&self, now: Instant) -> u64 {
+        self.synced.time + (now - self.sent).as_millis() as u64
+    }
 }
 
 impl Syncer {
@@ -95,25 +134,31 @@ impl Syncer {
         let mut record = Record {
             process: fastrand::u64(..),
             lifetime: interval * INTERVALS_COUNTED,
+            keys_lifetime: monitor.lifetime,
         };
-        let (mut counts, warning) = (VecDeque::new(), OnceAMinute::default());
+        let (mut last, mut counts, warning) = (None, VecDeque::new(), OnceAMinute::default());
         loop {
             let (start, sent) = (redis.runtime().now(), clock.ticks());
             let mut pause = interval;
+            last.take_if(|_| monitor.recorder.has_counts());
             monitor.start_publishing(redis, record.process);
-            let synced = redis.sync(&record).await;
-            overrides.on_sync(redis, &synced);
-            match synced {
-                Ok(reply) => {
-                    if reply.is_new {
+            let outcome = self.exchange(&record, last.take(), start).await;
+            overrides.on_sync(redis, outcome.as_ref().map(|known| &known.synced));
+            match outcome {
+                Ok(known) => {
+                    if known.synced.is_new {
                         monitor.publish_all_again();
                     }
-                    counts.push_front(reply.processes.max(1));
+                    counts.push_front(known.did(Errand::Count).then_some(known.synced.processes));
                     counts.truncate(SYNCS_REMEMBERED);
-                    let count = counts.iter().copied().fold(1, u32::max);
-                    membership.renew(count, sent, clock.ticks(), micros(interval));
+                    membership.set_count(counts.iter().flatten().copied().fold(1, u32::max));
+                    if known.did(Errand::Renew) {
+                        membership.renew(sent, clock.ticks(), micros(interval));
+                    }
                     self.advance(Phase::Joined);
-                    pause = pause_after(reply.time, interval);
+                    pause = pause_after(known.time_at(start) * 1_000, interval);
+                    // After a late reply, Redis's time is not known well enough to poll by.
+                    last = Some(known).filter(|_| redis.runtime().now() < start + interval / 2);
                 }
                 Err(ScriptError::Refused(cause)) => {
                     if !cause.is_outage() && warning.allows(start) {
@@ -134,6 +179,32 @@ impl Syncer {
         record.lifetime = Duration::ZERO;
         _ = join(redis.sync(&record), monitor.finish(redis, record.process)).await;
         self.advance(Phase::Left);
+    }
+
+    /// Polls, if there is a recent sync to compare with, and syncs in full if anything has changed.
+    async fn exchange(
+        &self,
+        record: &Record,
+        last: Option<Known>,
+        now: Instant,
+    ) -> Result<Known, ScriptError> {
+        if let Some(mut known) = last.filter(|known| now < known.sent + RENEWAL) {
+            known.polls += 1;
+            (known.synced.is_new, known.synced.must_read) = (false, false);
+            let poll = self
+                .redis
+                .poll(record, &known.synced, known.errand(), known.time_at(now));
+            if poll.await? {
+                return Ok(known);
+            }
+        }
+        let sent = self.redis.runtime().now();
+        let synced = self.redis.sync(record).await?;
+        Ok(Known {
+            synced,
+            sent,
+            polls: 0,
+        })
     }
 
     fn advance(&self, phase: Phase) {

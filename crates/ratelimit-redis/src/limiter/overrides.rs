@@ -2,10 +2,9 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::adjust::PEEK;
 use crate::{
-    Block, Error, Limit, Limiter, Override, OverrideQuota, UidHandle, UidOrHandle,
-    limit::limit_options, uid::handle::UidRef,
+    Block, Error, HistoryEntry, Limit, Limiter, Override, OverrideQuota, UidOrHandle,
+    fleet::overrides::{Edit, Setting, Subject, history::Note},
 };
 
 impl Limiter {
@@ -42,17 +41,11 @@ impl Limiter {
         quota: impl Into<OverrideQuota>,
         duration: impl Into<Option<Duration>>,
     ) -> Result<(), Error> {
-        let shown = match uid.as_uid() {
-            UidRef::Bytes(uid) if limit_options(limit).reveal_uids => Some(uid),
-            _ => None,
-        };
-        let (handle, overrides) = (
-            self.checked_handle(limit, uid.as_uid())?,
-            self.0.fleet.overrides(),
+        let (subject, setting) = (
+            Subject::Uid(limit, uid.as_uid()),
+            Setting::Quota(quota.into()),
         );
-        overrides
-            .set(limit, handle, shown, quota.into(), duration.into())
-            .await
+        self.edit(subject, setting, duration.into()).await.map(drop)
     }
 
     /// Ends `uid`'s [override](Self::set_override) under `limit`'s name, and returns whether it had
@@ -62,8 +55,8 @@ impl Limiter {
         limit: &Limit,
         uid: impl UidOrHandle,
     ) -> Result<bool, Error> {
-        let handle = self.checked_handle(limit, uid.as_uid())?;
-        self.0.fleet.overrides().clear(limit, handle).await
+        self.edit(Subject::Uid(limit, uid.as_uid()), Setting::Nothing, None)
+            .await
     }
 
     /// Has the middleware refuse an address, or a range such as `203.0.113.0/24`, with 403, for
@@ -86,17 +79,20 @@ impl Limiter {
         range: impl AsRef<str>,
         duration: impl Into<Option<Duration>>,
     ) -> Result<(), Error> {
-        self.0
-            .fleet
-            .overrides()
-            .block(range.as_ref(), duration.into())
-            .await
+        self.edit(
+            Subject::Range(range.as_ref()),
+            Setting::Block,
+            duration.into(),
+        )
+        .await
+        .map(drop)
     }
 
     /// Ends the [block](Self::block) of exactly this range, and returns whether there was one. The
     /// blocks of wider and narrower ranges stay.
     pub async fn unblock(&self, range: impl AsRef<str>) -> Result<bool, Error> {
-        self.0.fleet.overrides().unblock(range.as_ref()).await
+        self.edit(Subject::Range(range.as_ref()), Setting::Nothing, None)
+            .await
     }
 
     /// Whether a [block](Self::block) holds this address. It answers from memory, so a new process
@@ -119,7 +115,43 @@ impl Limiter {
         self.0.fleet.overrides().list_blocks().await
     }
 
-    fn checked_handle(&self, limit: &Limit, uid: UidRef<'_>) -> Result<UidHandle, Error> {
-        Ok(UidHandle(self.op(limit, uid, PEEK)?.uid))
+    /// The last 1,000 changes, oldest first: overrides and blocks, and what the `ratelimit` command
+    /// has done to counters. Unlike the overrides and blocks themselves, it is lost with Redis's data.
+    pub async fn history(&self) -> Result<Vec<HistoryEntry>, Error> {
+        self.0.fleet.overrides().history().await
+    }
+
+    async fn edit(
+        &self,
+        subject: Subject<'_>,
+        setting: Setting<'_>,
+        duration: Option<Duration>,
+    ) -> Result<bool, Error> {
+        Edit {
+            subject,
+            setting,
+            duration,
+        }
+        .apply(self, &Note::default())
+        .await
+    }
+}
+
+impl Edit<'_> {
+    /// Makes the change, and returns whether its subject had an override or a block before.
+    pub async fn apply(self, limiter: &Limiter, note: &Note) -> Result<bool, Error> {
+        limiter
+            .0
+            .fleet
+            .overrides()
+            .edit(self, note, &limiter.0.digester)
+            .await
+    }
+}
+
+impl Note {
+    /// Adds a change to a counter to the history.
+    pub async fn record(&self, limiter: &Limiter, action: &str) -> Result<(), Error> {
+        limiter.0.fleet.overrides().record(action, self).await
     }
 }

@@ -60,10 +60,7 @@ impl Limiter {
 }
 
 fn unreadable(error: ScriptError) -> Error {
-    match error {
-        ScriptError::NoReply => Error::unavailable("Redis is not answering"),
-        ScriptError::Refused(cause) => Error::unavailable(cause.to_string()),
-    }
+    Error::unavailable(error.to_string())
 }
 
 /// Publishes a policy's shared settings and its rules, if the limiter syncs.

@@ -29,9 +29,9 @@ fn limits() -> [Limit; 9] {
 }
 
 /// Each line is a command that rebuilds a key, with `x` before an argument in hexadecimal.
-fn restore(server: &Redis) {
+pub(super) fn restore(server: &Redis, fixture: &str) {
     let mut connection = server.connection();
-    for line in FORMAT_1.lines().filter(|line| !line.starts_with('#')) {
+    for line in fixture.lines().filter(|line| !line.starts_with('#')) {
         let mut command = redis::Cmd::new();
         for word in line.split(' ') {
             let byte = |at| u8::from_str_radix(&word[at..at + 2], 16).unwrap();
@@ -47,7 +47,7 @@ fn restore(server: &Redis) {
 #[tokio::test]
 async fn the_state_of_every_algorithm_opens() {
     let (rig, limits) = (Rig::redis(), limits());
-    restore(rig.at(80.0).server());
+    restore(rig.at(80.0).server(), FORMAT_1);
     let mut found = Vec::new();
     for limit in &limits {
         let usage = rig.limiter.peek(limit, UID).await.unwrap();
@@ -101,7 +101,7 @@ async fn today_s_code_writes_the_same_keys_and_bytes() {
 
     // It has no limiter, whose probe would write scratch keys meanwhile.
     let restored = Redis::start();
-    restore(&restored);
+    restore(&restored, FORMAT_1);
     assert_eq!(written, dump(&restored));
 }
 

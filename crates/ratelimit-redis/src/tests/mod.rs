@@ -9,6 +9,7 @@ mod format;
 mod keys;
 mod memory;
 mod model;
+mod overrides;
 mod pauses;
 mod probe;
 mod property;

@@ -1,5 +1,6 @@
 //! Processes count each other through Redis.
 
+use std::collections::BTreeMap;
 use std::slice::from_ref;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,19 +16,19 @@ fn counting() -> LimiterBuilder {
     patient().auto_instances()
 }
 
-/// How many processes the server counts, if it holds the key.
+/// How many processes the server counts, if any.
 fn counted(redis: &Redis) -> Option<i64> {
-    let count = redis::cmd("ZSCORE")
-        .arg(KEY)
-        .arg("")
-        .query::<Option<i64>>(&mut redis.connection());
-    count.ok().flatten().map(|count| -count)
+    let (seconds, micros): (u64, u64) = redis.query("TIME");
+    let now = seconds * 1_000 + micros / 1_000;
+    let mut count = redis::cmd("ZCOUNT");
+    let count = count.arg((KEY, now, "+inf")).query(&mut redis.connection());
+    count.ok().filter(|count| *count > 0)
 }
 
 /// Blocks until each of `processes` has heard the reply to a sync that began after this call.
 fn wait_for_syncs(redis: &Redis, processes: usize) {
-    // Each sync moves its process's score, and the next begins only after its reply.
-    let scores = || redis.query::<Vec<(String, String)>>(&format!("ZRANGE {KEY} 1 -1 WITHSCORES"));
+    // Every second sync moves its process's score, and the next begins only after its reply.
+    let scores = || redis.query::<Vec<(String, String)>>(&format!("ZRANGE {KEY} 0 -1 WITHSCORES"));
     for _ in 0..2 {
         let before = scores();
         wait_until("every process has synced", || {
@@ -54,7 +55,7 @@ fn the_counted_number_divides_the_quota_in_an_outage() {
 }
 
 #[test]
-fn a_process_is_counted_until_it_leaves_or_falls_silent_and_then_the_key_goes() {
+fn a_process_is_counted_until_it_leaves_or_falls_silent_and_then_its_keys_expire() {
     let redis = Redis::start();
     let [first, second, third] = [(); 3].map(|()| connect(counting(), &redis.url()));
     assert_eq!(counted(&redis), Some(3));
@@ -63,14 +64,10 @@ fn a_process_is_counted_until_it_leaves_or_falls_silent_and_then_the_key_goes() 
     drop(second);
     wait_until("the silent one is dropped", || counted(&redis) == Some(1));
     drop(third);
-    wait_until("the key has gone", || counted(&redis).is_none());
-    // What the processes have published is renewed less often, and so lasts longer.
+    wait_until("none is left", || counted(&redis).is_none());
     for key in redis.query::<Vec<String>>("KEYS *") {
         let left = redis.query::<i64>(&format!("TTL {key}"));
-        assert!(
-            key.contains(":process:") && (0..=90).contains(&left),
-            "{key}: {left}"
-        );
+        assert!((0..=90).contains(&left), "{key}: {left}");
     }
 }
 
@@ -103,14 +100,58 @@ fn a_sync_that_fails_is_logged_once_and_fails_no_check() {
     });
 }
 
+/// How many commands the server has run, those inside scripts included, by name.
+fn commands(redis: &Redis) -> BTreeMap<String, u64> {
+    let stats: String = redis.query("INFO commandstats");
+    let count = |line: &str| {
+        let (name, rest) = line.strip_prefix("cmdstat_")?.split_once(":calls=")?;
+        Some((name.to_owned(), rest.split(',').next()?.parse().ok()?))
+    };
+    let is_the_tests = |name: &str| {
+        ["info", "auth", "hello", "client", "config"]
+            .iter()
+            .any(|own| name.starts_with(own))
+    };
+    stats
+        .lines()
+        .filter_map(count)
+        .filter(|(name, _)| !is_the_tests(name))
+        .collect()
+}
+
 #[test]
-fn an_idle_process_does_not_send_the_script_at_each_sync() {
+fn an_idle_process_sends_two_plain_commands_a_sync() {
     let redis = Redis::start();
-    let _limiter = connect(counting(), &redis.url());
-    wait_for_syncs(&redis, 1);
+    let _fleet = fleet(counting(), &redis.url());
+    wait_for_syncs(&redis, 2);
     redis.run("CONFIG RESETSTAT");
-    wait_for_syncs(&redis, 1);
-    assert_eq!(redis.info("cmdstat_eval"), None);
+    wait_until("each has synced four times", || {
+        commands(&redis).get("hmget") >= Some(&8)
+    });
+    let commands = commands(&redis);
+    assert!(
+        commands.keys().eq(["hmget", "zadd", "zcount"]),
+        "{commands:?}"
+    );
+    assert!(
+        commands["zadd"] + commands["zcount"] <= commands["hmget"] + 2,
+        "{commands:?}"
+    );
+}
+
+#[test]
+#[ignore = "a measurement, which takes a minute"]
+fn measure_the_commands_of_an_idle_process() {
+    let redis = Redis::start();
+    let _fleet = fleet(counting(), &redis.url());
+    wait_for_syncs(&redis, 2);
+    for _ in 0..2 {
+        redis.run("CONFIG RESETSTAT");
+        thread::sleep(Duration::from_secs(30));
+        let commands = commands(&redis);
+        let each = commands.values().sum::<u64>() / 2;
+        eprintln!("each of two idle processes sends {each} commands in 30 s: {commands:?}");
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod fleet;
 mod hosted;
 mod lifecycle;
 mod logs;
+mod lost_overrides;
 mod monitoring;
 mod network;
 mod outage;

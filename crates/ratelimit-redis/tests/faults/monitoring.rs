@@ -90,7 +90,7 @@ fn a_check_is_published_by_the_next_sync() {
     // The first that shows may have begun before the check.
     for _ in 0..2 {
         let score =
-            || redis.query::<Vec<String>>("ZRANGE ratelimit:1:{fleet}:processes 1 1 WITHSCORES");
+            || redis.query::<Vec<String>>("ZRANGE ratelimit:1:{fleet}:processes 0 0 WITHSCORES");
         let before = score();
         wait_until("the process has synced", || score() != before);
     }

@@ -189,8 +189,9 @@ fn a_degraded_charge_is_refunded_locally_and_never_in_redis() {
 
 #[test]
 fn a_ban_earned_in_an_outage_holds_in_that_process_until_redis_returns() {
-    let redis = dead_redis();
-    let limiter = patient().redis(redis.url()).unwrap();
+    let redis = Redis::start();
+    let limiter = connect(patient(), &redis.url());
+    redis.kill();
     let login = hourly("login", 1).ban(Ban::lasting(24 * HOUR).after(2, HOUR));
     let verdict = || block_on(limiter.check(&login, "uid")).unwrap().verdict();
     let verdicts = [(); 4].map(|()| verdict());

@@ -13,34 +13,34 @@ use tokio::time::timeout;
 
 use crate::support::*;
 
-const KEYS: &str = "ratelimit:1:{fleet}:overrides";
-const MOST: usize = 100_000;
+pub(crate) const KEYS: &str = "ratelimit:1:{fleet}:overrides";
+pub(crate) const MOST: usize = 100_000;
 
-fn quick() -> LimiterBuilder {
+pub(crate) fn quick() -> LimiterBuilder {
     patient().sync_interval(Duration::from_millis(20))
 }
 
 /// It syncs once, and then only catches up when it lists the overrides.
-fn slow() -> LimiterBuilder {
+pub(crate) fn slow() -> LimiterBuilder {
     patient().sync_interval(HOUR)
 }
 
-fn per_hour(count: u64) -> Quota {
+pub(crate) fn per_hour(count: u64) -> Quota {
     Quota::fixed_window(count, HOUR)
 }
 
 #[track_caller]
-fn set(limiter: &Limiter, limit: &Limit, uid: &str, quota: impl Into<OverrideQuota>) {
+pub(crate) fn set(limiter: &Limiter, limit: &Limit, uid: &str, quota: impl Into<OverrideQuota>) {
     block_on(limiter.set_override(limit, uid, quota, None)).unwrap();
 }
 
 /// The count of the quota that applies to `uid`.
-fn count(limiter: &Limiter, limit: &Limit, uid: &str) -> u64 {
+pub(crate) fn count(limiter: &Limiter, limit: &Limit, uid: &str) -> u64 {
     let usage = block_on(limiter.peek(limit, uid)).unwrap();
     usage.limit().quota().count()
 }
 
-fn is_blocked(limiter: &Limiter, ip: &str) -> bool {
+pub(crate) fn is_blocked(limiter: &Limiter, ip: &str) -> bool {
     limiter.is_blocked(ip.parse().unwrap())
 }
 
@@ -49,7 +49,7 @@ fn allowed(limiter: &Limiter, limit: &Limit, uid: &str) -> u64 {
     tally.allowed + tally.allowed_degraded
 }
 
-fn address(number: usize) -> String {
+pub(crate) fn address(number: usize) -> String {
     format!(
         "10.{}.{}.{}",
         number >> 16,
@@ -59,7 +59,7 @@ fn address(number: usize) -> String {
 }
 
 /// Runs `change` for each number, many at once.
-fn in_bulk(numbers: std::ops::Range<usize>, change: impl AsyncFn(usize)) {
+pub(crate) fn in_bulk(numbers: std::ops::Range<usize>, change: impl AsyncFn(usize)) {
     block_on(stream::iter(numbers).for_each_concurrent(200, |number| change(number)));
 }
 
@@ -302,8 +302,16 @@ fn a_uid_reaches_redis_as_text_only_if_its_limit_reveals_uids() {
         .map(|one| (one.limit_name(), one.uid()))
         .collect();
     assert_eq!(listed, [("keys", None), ("users", Some(&b"a\nda"[..]))]);
-    let log: Vec<String> = redis.query(&format!("ZRANGE {KEYS}:log 0 -1"));
-    assert!(log.len() == 2 && !log.concat().contains("s3cret"));
+    let stored = [
+        format!("HGETALL {KEYS}:entries"),
+        "LRANGE ratelimit:1:{fleet}:history 0 -1".into(),
+    ];
+    for stored in stored.map(|command| redis.query::<Vec<String>>(&command).concat()) {
+        assert!(
+            stored.contains("users") && !stored.contains("s3cret"),
+            "{stored}"
+        );
+    }
     assert!(block_on(reader.clear_override(&hourly("keys", 5), all[0].handle())).unwrap());
 }
 
@@ -352,26 +360,20 @@ fn changes_reach_the_other_processes_on_every_topology() {
 }
 
 #[test]
-fn those_that_end_leave_redis_and_the_others_have_no_expiry() {
+fn they_end_on_time_in_every_process_and_their_keys_have_no_expiry() {
     let redis = Redis::start();
     let [operator, server] = fleet(quick(), &redis.url());
-    let moment = Duration::from_millis(50);
-    // This replaces a block that was for good.
     block_on(operator.block("192.0.2.1", None)).unwrap();
     wait_until("the block arrives", || is_blocked(&server, "192.0.2.1"));
     block_on(operator.block("192.0.2.2", None)).unwrap();
-    block_on(operator.block("192.0.2.1", moment)).unwrap();
-    wait_until("it is removed", || {
-        redis.query::<u64>(&format!("ZCARD {KEYS}:ends")) == 1
-    });
+    // This replaces a block that was for good.
+    block_on(operator.block("192.0.2.1", Duration::from_millis(50))).unwrap();
     wait_until("it has ended", || !is_blocked(&server, "192.0.2.1"));
     assert!(is_blocked(&server, "192.0.2.2"));
-    let keys = || redis.query::<Vec<String>>(&format!("KEYS {KEYS}*"));
-    let expires = |key: &String| redis.query::<i64>(&format!("PTTL {key}")) != -1;
-    assert!(!keys().iter().any(expires));
-
-    block_on(operator.block("192.0.2.2", moment)).unwrap();
-    wait_until("all that is left expires", || keys().iter().all(expires));
+    let _late = connect(quick(), &redis.url());
+    for key in ["entries", "index"] {
+        assert_eq!(redis.query::<i64>(&format!("PTTL {KEYS}:{key}")), -1);
+    }
 }
 
 #[test]
@@ -430,42 +432,6 @@ fn they_can_be_changed_while_redis_is_out_of_memory() {
     wait_until("both arrive", || {
         is_blocked(&server, "192.0.2.2") && !is_blocked(&server, "192.0.2.1")
     });
-}
-
-#[test]
-fn when_redis_loses_its_data_the_processes_drop_them_and_say_so() {
-    with_log(tracing::Level::WARN, || {
-        let redis = Redis::start();
-        let limiter = connect(quick(), &redis.url());
-        block_on(limiter.block("192.0.2.1", None)).unwrap();
-        block_on(limiter.unblock("192.0.2.1")).unwrap();
-        block_on(limiter.block("192.0.2.2", None)).unwrap();
-        assert_eq!(log(), "");
-        redis.run("FLUSHALL");
-        wait_until("it is logged", || {
-            log().contains("Redis has lost the overrides")
-        });
-        assert!(!is_blocked(&limiter, "192.0.2.2"));
-        block_on(limiter.block("192.0.2.3", None)).unwrap();
-        assert!(is_blocked(&limiter, "192.0.2.3"));
-    });
-}
-
-#[test]
-fn a_process_follows_redis_when_that_loses_its_last_writes_and_takes_new_ones() {
-    let redis = Redis::start();
-    let server = connect(slow(), &redis.url());
-    block_on(server.block("192.0.2.1", None)).unwrap();
-    redis.run("SAVE");
-    block_on(server.block("192.0.2.2", None)).unwrap();
-    block_on(server.unblock("192.0.2.1")).unwrap();
-    redis.kill();
-    redis.restart();
-    block_on(connect(slow(), &redis.url()).block("192.0.2.3", None)).unwrap();
-
-    wait_until("it has caught up", || block_on(server.blocks()).is_ok());
-    let blocked = ["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(|ip| is_blocked(&server, ip));
-    assert_eq!(blocked, [true, false, true]);
 }
 
 #[test]
@@ -532,14 +498,10 @@ fn a_hundred_thousand_fit_and_a_change_does_not_reload_them() {
     assert!(is_blocked(&server, "::1") && !is_blocked(&server, &address(1)));
     assert_eq!(count(&server, &api, &address(1)), 7);
 
-    // The log keeps fewer removals than the server misses here.
+    // The log keeps fewer changes than the server misses here.
     in_bulk(0..11_000, async |n| {
         _ = operator.unblock(address(n)).await.unwrap()
     });
-    assert_eq!(
-        redis.query::<usize>(&format!("ZCARD {KEYS}:log")),
-        MOST - 10_999 + 10_000
-    );
     assert_eq!(
         block_on(server.blocks()).unwrap().len(),
         MOST / 2 - 11_000 + 1

@@ -66,7 +66,7 @@ fn a_process_with_no_hook_leaves_the_threshold_to_one_that_has() {
     let (redis, events) = (Redis::start(), Events::default());
     let limiters = [patient(), events.of(patient())].map(|builder| connect(builder, &redis.url()));
     spend_in_turn(&limiters[..1], &plan(10), "acme", 5);
-    assert_eq!(events.take(&limiters), []);
+    assert_eq!(events.take(&limiters), [0_u16; 0]);
     spend_in_turn(&limiters[1..], &plan(10), "acme", 1);
     assert_eq!(events.take(&limiters), [50]);
 }
@@ -86,7 +86,7 @@ fn the_counts_of_an_outage_report_nothing() {
     redis.restart();
     wait_for_recovery(&limiters, "acme");
     spend_in_turn(&limiters, &plan(10), "acme", 4);
-    assert_eq!(events.take(&limiters), []);
+    assert_eq!(events.take(&limiters), [0_u16; 0]);
     spend_in_turn(&limiters, &plan(10), "acme", 1);
     assert_eq!(events.take(&limiters), [50]);
 }
@@ -120,7 +120,7 @@ fn another_programs_value_at_the_key_of_the_claims_is_left_alone() {
         let before: Vec<u8> = redis.query(&format!("DUMP {key}"));
 
         spend_in_turn(&limiters, &plan(10), uid, 9);
-        assert_eq!(events.take(&limiters), []);
+        assert_eq!(events.take(&limiters), [0_u16; 0]);
         assert_eq!(redis.query::<Vec<u8>>(&format!("DUMP {key}")), before);
     }
 }

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A process renews its documents this often, or at each sync if those are rarer.
-const RENEWAL: Duration = Duration::from_secs(30);
+pub(super) const RENEWAL: Duration = Duration::from_secs(30);
 
 /// A document outlasts this many renewals, so that one that is late does no harm.
 const RENEWALS_KEPT: u32 = 3;
@@ -36,7 +36,8 @@ pub(crate) struct Monitor {
     /// It is locked for as long as its calls are in flight.
     publisher: tokio::sync::Mutex<Publisher>,
     may_be_lost: AtomicBool,
-    lifetime: Duration,
+    /// How long its keys last after each renewal.
+    pub(super) lifetime: Duration,
 }
 
 /// Keeps a policy published until it is dropped.

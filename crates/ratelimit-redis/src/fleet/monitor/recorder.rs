@@ -55,6 +55,11 @@ impl Recorder {
         lock(&self.0[thread_number() % STRIPES].0)
     }
 
+    /// Whether there has been a check since the last [`drain`](Self::drain).
+    pub(crate) fn has_counts(&self) -> bool {
+        (self.0.iter()).any(|stripe| !lock(&stripe.0).by_name.is_empty())
+    }
+
     /// Takes all that has been counted, with the digest of each rule's name.
     pub(super) fn drain(&self) -> impl Iterator<Item = (Digest, Recorded)> {
         let stripes = self.0.iter();

@@ -14,7 +14,7 @@ pub use self::{
     top::{RuleTop, TopEntry},
 };
 pub(crate) use self::{
-    status::{describe_process, document, policies_of},
+    status::{HOST_NAME, describe_process, document, policies_of},
     top::TopReader,
     traffic::Traffic,
 };

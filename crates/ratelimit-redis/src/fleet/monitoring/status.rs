@@ -17,7 +17,7 @@ use indexmap::IndexMap;
 use super::{Fields, RuleStatus};
 use crate::support::clock::since_epoch;
 
-static HOST_NAME: LazyLock<Option<String>> = LazyLock::new(|| {
+pub(crate) static HOST_NAME: LazyLock<Option<String>> = LazyLock::new(|| {
     let name = fs::read_to_string("/proc/sys/kernel/hostname").ok();
     let name = name.or_else(|| env::var("HOSTNAME").or(env::var("COMPUTERNAME")).ok())?;
     Some(name.trim().into())

@@ -1,11 +1,16 @@
 //! What an operator has changed while the servers run.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
 use ratelimit_core::Quota;
 
-use crate::UidHandle;
+use super::{
+    Overrides,
+    format::{Id, Value},
+    table::Row,
+};
+use crate::{Error, UidHandle};
 
 /// What an [override](crate::Limiter::set_override) gives a uid. A [`Quota`] converts into it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,11 +40,12 @@ impl fmt::Display for OverrideQuota {
 /// An override in force, from [`Limiter::overrides`](crate::Limiter::overrides).
 #[derive(Clone)]
 pub struct Override {
-    pub(crate) limit_name: Box<str>,
-    pub(crate) handle: UidHandle,
-    pub(crate) uid: Option<Box<[u8]>>,
-    pub(crate) quota: OverrideQuota,
-    pub(crate) time_left: Option<Duration>,
+    limit_name: Box<str>,
+    handle: UidHandle,
+    uid: Option<Box<[u8]>>,
+    quota: OverrideQuota,
+    time_left: Option<Duration>,
+    reason: Option<String>,
 }
 
 impl Override {
@@ -67,6 +73,11 @@ impl Override {
     pub fn time_left(&self) -> Option<Duration> {
         self.time_left
     }
+
+    /// Why it was set, if a reason was given. It is a user's text.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
 }
 
 impl fmt::Debug for Override {
@@ -83,8 +94,9 @@ impl fmt::Debug for Override {
 /// A block in force, from [`Limiter::blocks`](crate::Limiter::blocks).
 #[derive(Debug, Clone)]
 pub struct Block {
-    pub(crate) range: IpNet,
-    pub(crate) time_left: Option<Duration>,
+    range: IpNet,
+    time_left: Option<Duration>,
+    reason: Option<String>,
 }
 
 impl Block {
@@ -96,5 +108,62 @@ impl Block {
     /// The time until it ends. There is none if it lasts for good.
     pub fn time_left(&self) -> Option<Duration> {
         self.time_left
+    }
+
+    /// Why it was set, if a reason was given. It is a user's text.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+}
+
+impl Overrides {
+    pub(crate) async fn list_overrides(self: &Arc<Self>) -> Result<Vec<Override>, Error> {
+        let mut all = self
+            .list(|id, value, row, time_left| match id {
+                Id::Uid(name, handle) => Some(Override {
+                    limit_name: name.into(),
+                    handle,
+                    uid: value.uid.map(Into::into),
+                    quota: OverrideQuota::clone(&row.replacement.as_ref()?.quota),
+                    time_left,
+                    reason: value.details.reason,
+                }),
+                _ => None,
+            })
+            .await?;
+        fn order(one: &Override) -> impl Ord {
+            (&one.limit_name, &one.uid, one.handle.0.0)
+        }
+        all.sort_unstable_by(|one, other| order(one).cmp(&order(other)));
+        Ok(all)
+    }
+
+    pub(crate) async fn list_blocks(self: &Arc<Self>) -> Result<Vec<Block>, Error> {
+        let mut all = self
+            .list(|id, value, _, time_left| match id {
+                Id::Range(range) => Some(Block {
+                    range,
+                    time_left,
+                    reason: value.details.reason,
+                }),
+                _ => None,
+            })
+            .await?;
+        all.sort_unstable_by_key(|block| block.range);
+        Ok(all)
+    }
+
+    /// Catches up with Redis, and gives each entry in force to `pick`, with its time left.
+    async fn list<T>(
+        self: &Arc<Self>,
+        pick: impl Fn(Id<'_>, Value<'_>, &Row, Option<Duration>) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
+        self.refresh().await?;
+        let now = self.clock.ticks();
+        let pick = |row: &Row| {
+            let (id, value) = (Id::parse(&row.entry.id)?, Value::parse(&row.entry.value)?);
+            pick(id, value, row, row.time_left(now))
+        };
+        Ok(self.table().in_force(now).filter_map(pick).collect())
     }
 }

@@ -1,278 +1,238 @@
-//! A process's copy of the overrides and blocks, and how each is written as an id and a value.
+//! A process's copy of the entries. It keeps those that have ended too, as Redis does.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    sync::{Arc, Mutex, Once},
     time::Duration,
 };
 
 use foldhash::HashMap;
 use ipnet::IpNet;
-use ratelimit_core::{Quota, engine::Micros, internal::lock};
+use ratelimit_core::engine::Micros;
 
+use super::{
+    format::{Id, Value},
+    replacement::{Quotas, Replacement},
+};
 use crate::{
-    Block, Limit, Override, OverrideQuota, UidHandle,
-    store::{
-        op::{Op, Overridden},
-        redis::{Change, Checksum},
-    },
-    support::clock::micros,
+    store::redis::Entry,
     uid::digest::{Digest, Digester},
 };
 
 /// Times are ticks of this process's clock.
 #[derive(Default)]
 pub(super) struct Table {
-    entries: HashMap<Key, Entry>,
-    /// How many blocks there are, by whether they are IPv6 and by the length of their prefix.
-    prefixes: BTreeMap<(bool, u8), usize>,
-    accounts: usize,
-    checksum: Checksum,
+    rows: HashMap<Key, Row>,
+    /// The active rows that have an end.
+    ends: BTreeSet<(Micros, Key)>,
+    /// How many rows of each kind are active.
+    active: BTreeMap<Kind, usize>,
+    /// The latest stamp of an entry that Redis has deleted, long after its end, as far as this knows.
+    pub(super) horizon: u64,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key {
-    Account(Digest),
+    Account(u128),
     Range(IpNet),
-    /// A later release wrote it. It is kept for the checksum.
-    Unknown(Box<str>),
+    /// A later version wrote it. It is kept so that it can be written back.
+    Unknown(u128),
 }
 
-struct Entry {
-    version: u64,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Override,
+    Unknown,
+    Range { is_ipv6: bool, prefix_len: u8 },
+}
+
+/// An entry that has been read, so that merging it holds the table's lock only briefly.
+pub(super) struct Row {
+    key: Key,
+    pub(super) entry: Entry,
     end: Option<Micros>,
-    /// A block has none, and nor has an override that this process cannot read.
-    account: Option<Box<Account>>,
+    /// It was in force when the table last looked.
+    is_active: bool,
+    /// Redis is known to hold it.
+    is_stored: bool,
+    /// Only an override has one, and only if this process can read it.
+    pub(super) replacement: Option<Box<Replacement>>,
 }
 
-struct Account {
-    limit_name: Box<str>,
-    handle: UidHandle,
-    uid: Option<Box<[u8]>>,
-    quota: Arc<OverrideQuota>,
-    /// The limit that was last checked, and the same under `quota`, which is slow to make.
-    last: Mutex<Option<(Limit, Limit)>>,
-    algorithm_warning: Once,
-}
-
-/// A change that has been read, so that applying it holds the table's lock only briefly.
-pub(super) struct Update(Key, Option<Entry>);
-
-pub(super) const BLOCK_VALUE: &[u8] = b"block";
-
-pub(super) fn override_id(limit: &Limit, handle: UidHandle) -> String {
-    format!("{handle} {}", limit.name())
-}
-
-/// The quota, and then the uid on a line of its own if that may be shown.
-pub(super) fn override_value(quota: &OverrideQuota, uid: Option<&[u8]>) -> Vec<u8> {
-    let mut value = quota.to_string().into_bytes();
-    if let Some(uid) = uid {
-        value.push(b'\n');
-        value.extend_from_slice(uid);
-    }
-    value
-}
-
-pub(super) fn read(changes: &[Change], now: Micros) -> Vec<Update> {
-    // Most overrides have one of a few quotas.
-    let mut quotas = HashMap::default();
-    let update = |change| read_one(change, now, &mut quotas);
-    changes.iter().map(update).collect()
-}
-
-fn read_one<'a>(
-    change: &'a Change,
-    now: Micros,
-    quotas: &mut HashMap<&'a [u8], Option<Arc<OverrideQuota>>>,
-) -> Update {
-    let owner = change.id.split_once(' ');
-    let owner = owner.and_then(|(handle, name)| Some((handle.parse::<UidHandle>().ok()?, name)));
-    let key = match owner {
-        Some((handle, name)) => {
-            Key::Account(handle.0 ^ Digester::for_names().digest(name.as_bytes()))
+impl Key {
+    fn of(text: &str) -> Self {
+        let digest = |text: &str| Digester::for_names().digest(text.as_bytes());
+        match Id::parse(text) {
+            Some(Id::Uid(name, handle)) => Self::account(handle.0 ^ digest(name)),
+            Some(Id::Range(range)) => Self::Range(range),
+            None => Self::Unknown(u128::from_le_bytes(digest(text).0)),
         }
-        None => {
-            let unknown = |_| Key::Unknown(change.id.as_str().into());
-            change.id.parse().map_or_else(unknown, Key::Range)
-        }
-    };
-    if change.value.is_empty() {
-        return Update(key, None);
     }
-    let account = owner.and_then(|(handle, name)| {
-        let mut lines = change.value.splitn(2, |byte| *byte == b'\n');
-        let text = lines.next()?;
-        let quota = quotas.entry(text).or_insert_with(|| read_quota(text, name));
-        Some(Box::new(Account {
-            limit_name: name.into(),
-            handle,
-            uid: lines.next().map(Box::from),
-            quota: quota.clone()?,
-            last: Mutex::default(),
-            algorithm_warning: Once::new(),
-        }))
-    });
-    let entry = Entry {
-        version: change.version,
-        end: change.time_left.map(|left| now + micros(left)),
-        account,
-    };
-    Update(key, Some(entry))
+
+    fn account(account: Digest) -> Self {
+        Self::Account(u128::from_le_bytes(account.0))
+    }
+
+    fn kind(self) -> Kind {
+        match self {
+            Self::Account(_) => Kind::Override,
+            Self::Unknown(_) => Kind::Unknown,
+            Self::Range(range) => Kind::Range {
+                is_ipv6: range.addr().is_ipv6(),
+                prefix_len: range.prefix_len(),
+            },
+        }
+    }
 }
 
-fn read_quota(text: &[u8], rule: &str) -> Option<Arc<OverrideQuota>> {
-    let quota = match &*String::from_utf8_lossy(text) {
-        "unlimited" => Ok(OverrideQuota::Unlimited),
-        text => text.parse::<Quota>().map(OverrideQuota::Limited),
-    };
-    let warn = |cause: &_| {
-        tracing::warn!(target: "ratelimit_redis", rule, %cause, "an override has a quota that this process cannot read, so it does not apply here");
-    };
-    quota.inspect_err(warn).ok().map(Arc::new)
+impl Row {
+    /// `millis` is the time on the clock that the entry's end goes by, at the tick `now`.
+    pub(super) fn read(entry: Entry, millis: u64, now: Micros, quotas: &mut Quotas) -> Self {
+        let left = entry.end.map(|end| end.saturating_sub(millis));
+        let value = Value::parse(&entry.value).filter(|_| left != Some(0));
+        let is_active = value.is_some();
+        let replacement = match (value, Id::parse(&entry.id)) {
+            (Some(value), Some(Id::Uid(rule, _))) => Replacement::read(value, rule, quotas),
+            _ => None,
+        };
+        Self {
+            key: Key::of(&entry.id),
+            end: left.map(|left| now.saturating_add(left.saturating_mul(1_000))),
+            is_active,
+            is_stored: true,
+            replacement: replacement.map(Box::new),
+            entry,
+        }
+    }
+
+    pub(super) fn time_left(&self, now: Micros) -> Option<Duration> {
+        Some(Duration::from_micros(self.end?.saturating_sub(now)))
+    }
+
+    /// Most lookups find no row with an end, and need no look at the clock.
+    fn is_in_force(&self, now: impl FnOnce() -> Micros) -> bool {
+        self.is_active && self.end.is_none_or(|end| now() < end)
+    }
 }
 
 impl Table {
-    /// Returns whether the entry was there and had not ended.
-    pub(super) fn update(&mut self, Update(key, entry): Update, now: Micros) -> bool {
-        let old = self.entries.remove(&key);
-        if let Some(old) = &old {
-            self.checksum.remove(old.version);
-            self.count(&key, -1);
+    /// Takes `row` unless a later one is here, and returns whether it was news.
+    pub(super) fn merge(&mut self, row: Row) -> bool {
+        if let Some(own) = self.rows.get_mut(&row.key)
+            && own.entry.stamp >= row.entry.stamp
+        {
+            own.is_stored |= own.entry.stamp == row.entry.stamp;
+            return false;
         }
-        if let Some(entry) = entry {
-            self.checksum.add(entry.version);
-            self.count(&key, 1);
-            self.entries.insert(key, entry);
+        self.remove(row.key);
+        if row.is_active {
+            *self.active.entry(row.key.kind()).or_default() += 1;
+            self.ends.extend(row.end.map(|end| (end, row.key)));
         }
-        old.is_some_and(|old| old.holds_at(now))
+        self.rows.insert(row.key, row);
+        true
     }
 
-    /// Whether there would be at most `max` entries after `update`. Ended ones make room.
-    pub(super) fn makes_room(&mut self, update: &Update, max: usize, now: Micros) -> bool {
-        if self.entries.len() < max || update.1.is_none() || self.entries.contains_key(&update.0) {
-            return true;
-        }
-        let ended = self.entries.extract_if(|_, entry| !entry.holds_at(now));
-        for (key, entry) in ended.collect::<Vec<_>>() {
-            self.checksum.remove(entry.version);
-            self.count(&key, -1);
-        }
-        self.entries.len() < max
+    /// Removes an entry unless its stamp is past `horizon`, and returns whether it was active.
+    pub(super) fn delete(&mut self, id: &str, horizon: u64) -> bool {
+        self.stamp(id) <= horizon && self.remove(Key::of(id)).is_some_and(|row| row.is_active)
     }
 
-    fn count(&mut self, key: &Key, change: isize) {
-        match key {
-            Key::Account(_) => self.accounts = self.accounts.saturating_add_signed(change),
-            Key::Range(range) => {
-                let prefix = (range.addr().is_ipv6(), range.prefix_len());
-                let count = self.prefixes.entry(prefix).or_default();
-                *count = count.saturating_add_signed(change);
-                if *count == 0 {
-                    self.prefixes.remove(&prefix);
-                }
+    /// The stamp of the entry with this id, or 0.
+    pub(super) fn stamp(&self, id: &str) -> u64 {
+        self.rows.get(&Key::of(id)).map_or(0, |row| row.entry.stamp)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.horizon == 0
+    }
+
+    /// To be called when a scan of Redis begins, which then shows what Redis holds.
+    pub(super) fn begin_scan(&mut self) {
+        self.rows.values_mut().for_each(|row| row.is_stored = false);
+    }
+
+    /// Returns the later of the two horizons. If that is Redis's, this process has missed deletions,
+    /// and an entry up to it that Redis lacks was not lost.
+    pub(super) fn end_scan(&mut self, horizon: u64) -> u64 {
+        if horizon > self.horizon {
+            self.horizon = horizon;
+            let deleted = self.lost().filter(|row| row.entry.stamp <= horizon);
+            for key in Vec::from_iter(deleted.map(|row| row.key)) {
+                self.remove(key);
             }
-            Key::Unknown(_) => {}
+        }
+        self.horizon
+    }
+
+    /// What the last scan did not find.
+    pub(super) fn lost(&self) -> impl Iterator<Item = &Row> {
+        self.rows.values().filter(|row| !row.is_stored)
+    }
+
+    pub(super) fn has_newly_ended(&self, now: Micros) -> bool {
+        self.ends.first().is_some_and(|(end, _)| *end <= now)
+    }
+
+    /// Stops counting the rows that have ended. With no Redis, there is no need to keep them.
+    pub(super) fn expire(&mut self, now: Micros, keeps_ended: bool) {
+        while self.has_newly_ended(now)
+            && let Some((_, key)) = self.ends.pop_first()
+        {
+            if let Some(mut row) = self.remove(key).filter(|_| keeps_ended) {
+                (row.is_active, row.replacement) = (false, None);
+                self.rows.insert(key, row);
+            }
         }
     }
 
-    pub(super) fn checksum(&self) -> Checksum {
-        self.checksum
-    }
-
-    pub(super) fn has_overrides(&self) -> bool {
-        self.accounts > 0
-    }
-
-    pub(super) fn has_blocks(&self) -> bool {
-        !self.prefixes.is_empty()
-    }
-
-    pub(super) fn count_in_force(&self, now: Micros) -> usize {
-        self.in_force(now).count()
-    }
-
-    /// Whether the account has an override in force. Most have none, and need no look at the clock.
-    pub(super) fn overrides_account(&self, account: Digest, now: impl Fn() -> Micros) -> bool {
-        self.account(account, now).is_some()
-    }
-
-    /// Puts `op` under its account's override, if that has one.
-    pub(super) fn apply(&self, op: &mut Op, now: impl Fn() -> Micros) {
-        let Some(account) = self.account(op.account(), now) else {
-            return;
-        };
-        let OverrideQuota::Limited(quota) = &*account.quota else {
-            op.overridden = Overridden::Unlimited;
-            return;
-        };
-        if quota.algorithm() != op.limit.quota().algorithm() && quota.count() > 0 {
-            account.algorithm_warning.call_once(|| {
-                let (rule, handle) = (op.limit.name(), account.handle);
-                tracing::warn!(target: "ratelimit_redis", rule, %handle, "an override has another algorithm than its rule now has, and still applies; set it again, or clear it");
-            });
+    fn remove(&mut self, key: Key) -> Option<Row> {
+        let row = self.rows.remove(&key)?;
+        if row.is_active {
+            self.active
+                .entry(key.kind())
+                .and_modify(|count| *count -= 1);
+            self.active.retain(|_, count| *count > 0);
+            self.ends.remove(&(row.end.unwrap_or_default(), key));
         }
-        let mut last = lock(&account.last);
-        last.take_if(|(own, _)| !own.is_clone_of(&op.limit));
-        // A limit that has changed since may have an option that the quota cannot go with.
-        let under = || op.limit.under(quota).unwrap_or_else(|_| op.limit.clone());
-        let (_, limit) = last.get_or_insert_with(|| (op.limit.clone(), under()));
-        (op.limit, op.overridden) = (limit.clone(), Overridden::Limited);
+        Some(row)
     }
 
-    fn account(&self, account: Digest, now: impl Fn() -> Micros) -> Option<&Account> {
-        let entry = self.entries.get(&Key::Account(account))?;
-        entry.account.as_deref().filter(|_| entry.holds_at(now()))
+    pub(super) fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.active.keys().copied()
+    }
+
+    pub(super) fn count_active(&self) -> usize {
+        self.active.values().sum()
+    }
+
+    pub(super) fn in_force(&self, now: Micros) -> impl Iterator<Item = &Row> {
+        self.rows
+            .values()
+            .filter(move |row| row.is_in_force(|| now))
+    }
+
+    pub(super) fn replacement(
+        &self,
+        account: Digest,
+        now: impl Fn() -> Micros,
+    ) -> Option<&Replacement> {
+        self.get(Key::account(account), now)?.replacement.as_deref()
     }
 
     pub(super) fn blocks_address(&self, ip: IpAddr, now: impl Fn() -> Micros) -> bool {
-        let family = (ip.is_ipv6(), 0)..=(ip.is_ipv6(), u8::MAX);
-        let lengths = self.prefixes.range(family).map(|((_, length), _)| *length);
-        lengths
-            .filter_map(|length| IpNet::new(ip, length).ok())
-            .filter_map(|range| self.entries.get(&Key::Range(range.trunc())))
-            .any(|entry| entry.holds_at(now()))
-    }
-
-    pub(super) fn overrides(&self, now: Micros) -> Vec<Override> {
-        let listed = |(_, entry): (_, &Entry)| {
-            let account = entry.account.as_ref()?;
-            Some(Override {
-                limit_name: account.limit_name.clone(),
-                handle: account.handle,
-                uid: account.uid.clone(),
-                quota: OverrideQuota::clone(&account.quota),
-                time_left: entry.time_left(now),
-            })
-        };
-        self.in_force(now).filter_map(listed).collect()
-    }
-
-    pub(super) fn blocks(&self, now: Micros) -> Vec<Block> {
-        let listed = |(key, entry): (&Key, &Entry)| match *key {
-            Key::Range(range) => Some(Block {
-                range,
-                time_left: entry.time_left(now),
-            }),
+        let range = |kind| match kind {
+            Kind::Range {
+                is_ipv6,
+                prefix_len,
+            } if is_ipv6 == ip.is_ipv6() => IpNet::new(ip, prefix_len).ok(),
             _ => None,
         };
-        self.in_force(now).filter_map(listed).collect()
+        let mut ranges = self.kinds().filter_map(range);
+        ranges.any(|range| self.get(Key::Range(range.trunc()), &now).is_some())
     }
 
-    fn in_force(&self, now: Micros) -> impl Iterator<Item = (&Key, &Entry)> {
-        let entries = self.entries.iter();
-        entries.filter(move |(_, entry)| entry.holds_at(now))
-    }
-}
-
-impl Entry {
-    fn holds_at(&self, now: Micros) -> bool {
-        self.end.is_none_or(|end| now < end)
-    }
-
-    fn time_left(&self, now: Micros) -> Option<Duration> {
-        let left = self.end?.saturating_sub(now);
-        Some(Duration::from_micros(left))
+    fn get(&self, key: Key, now: impl Fn() -> Micros) -> Option<&Row> {
+        self.rows.get(&key).filter(|row| row.is_in_force(now))
     }
 }

@@ -29,11 +29,11 @@ use crate::{
 
 pub(crate) use self::{
     claim::Claims,
-    overrides::{Change, Checksum, Head, MAX_ENTRIES, Written},
+    overrides::{Entry, HISTORY_LENGTH, Head, MAX_ENTRIES, Page, Written},
     protocol::Scripts,
     published::PolicyText,
     request::{Request, ScriptError},
-    sync::{Record, Synced},
+    sync::{Errand, Record, Synced},
 };
 
 /// Clones share everything. None of them keeps the limiter's thread running.

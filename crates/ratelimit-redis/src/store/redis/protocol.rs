@@ -1,6 +1,9 @@
 //! Turns requests into calls of the Lua scripts, and their replies into answers.
 
-use std::time::Instant;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Instant,
+};
 
 use ratelimit_core::internal::OnceAMinute;
 use redis::{Cmd, Value};
@@ -20,6 +23,8 @@ use crate::{
 pub(crate) struct Scripts {
     pub(super) keys: Keys,
     pub(super) clock: RedisClock,
+    /// Some node has passed the probe.
+    pub(super) has_answered: AtomicBool,
     foreign_warning: OnceAMinute,
 }
 
@@ -34,6 +39,7 @@ impl Scripts {
         Self {
             keys: Keys::new(prefix),
             clock: RedisClock::default(),
+            has_answered: false.into(),
             foreign_warning: OnceAMinute::default(),
         }
     }
@@ -147,7 +153,9 @@ impl Protocol for Scripts {
     }
 
     async fn probe(&self, connection: &mut Connection, tag: u32) -> Result<(), Error> {
-        probe::commands(connection, &self.keys, tag).await
+        probe::commands(connection, &self.keys, tag).await?;
+        self.has_answered.store(true, Relaxed);
+        Ok(())
     }
 
     async fn is_sharded(&self, connection: &mut Connection) -> Result<bool, Error> {

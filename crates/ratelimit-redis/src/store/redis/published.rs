@@ -14,7 +14,7 @@ use std::{
 
 use redis::Value;
 
-use super::{Redis, ScriptError, script::Script};
+use super::{Redis, ScriptError, script::Script, sync::PROCESSES};
 use crate::transport::{Error, Kind};
 
 static PUBLISH_PROCESS: LazyLock<Script> =
@@ -77,7 +77,7 @@ impl Redis {
 
     /// The documents of the processes that are alive.
     pub(crate) async fn read_processes(&self) -> Result<Vec<String>, ScriptError> {
-        let (ids, mut documents) = (self.read_ids("processes").await?, Vec::new());
+        let (ids, mut documents) = (self.read_ids(PROCESSES).await?, Vec::new());
         self.read_texts("process", &ids, |_, text| documents.push(text))
             .await?;
         Ok(documents)

@@ -25,9 +25,9 @@ const DECIDE_SOURCE: &str = concat!(
 
 /// Lets this crate's unit tests set Redis's time. No other build holds it.
 #[cfg(test)]
-const PREAMBLE: &str = include_str!("../../tests/virtual_time.lua");
+pub(super) const PREAMBLE: &str = include_str!("../../tests/virtual_time.lua");
 #[cfg(not(test))]
-const PREAMBLE: &str = "";
+pub(super) const PREAMBLE: &str = "";
 
 pub(crate) static DECIDE: LazyLock<Script> =
     LazyLock::new(|| Script::new([PREAMBLE, DECIDE_SOURCE].concat()));
@@ -42,46 +42,53 @@ pub(crate) static SPREAD: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/spread.lua").into()));
 
 pub(crate) static SYNC: LazyLock<Script> =
-    LazyLock::new(|| Script::new(include_str!("lua/sync.lua").into()));
+    LazyLock::new(|| Script::new([PREAMBLE, include_str!("lua/sync.lua")].concat()));
 
 pub(crate) struct Script {
+    /// The Lua, or the name of a plain command.
     source: String,
-    hash: String,
+    /// A plain command has none.
+    hash: Option<String>,
 }
 
 impl Script {
     pub(super) fn new(source: String) -> Self {
         let hash = redis::Script::new(&source).get_hash().into();
-        Self { source, hash }
+        Self {
+            source,
+            hash: Some(hash),
+        }
+    }
+
+    /// A command of Redis's own, which some providers bill as one where a script counts as several.
+    pub(super) fn plain(name: &str) -> Self {
+        Self {
+            source: name.into(),
+            hash: None,
+        }
     }
 
     #[cfg(all(test, feature = "cluster"))]
     pub(crate) fn is_named_by(&self, hash_or_source: &[u8]) -> bool {
-        [&self.hash, &self.source]
-            .map(|text| text.as_bytes())
-            .contains(&hash_or_source)
+        let mut names = self.hash.iter().chain([&self.source]);
+        names.any(|name| name.as_bytes() == hash_or_source)
     }
 
     /// Begins a call, to which the caller adds `keys` keys and then the arguments.
     pub(crate) fn call(&self, by: By, keys: usize, bytes: usize) -> Cmd {
         let mut command = Cmd::with_capacity(keys + 8, bytes + 64);
-        match by {
-            By::Hash => command.arg("EVALSHA").arg(&self.hash),
-            By::Source => command.arg("EVAL").arg(&self.source),
+        match (by, &self.hash) {
+            (_, None) => command.arg(&self.source),
+            (By::Hash, Some(hash)) => command.arg("EVALSHA").arg(hash).arg(keys),
+            (By::Source, _) => command.arg("EVAL").arg(&self.source).arg(keys),
         };
-        command.arg(keys);
         command
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        collections::BTreeSet,
-        fs::{self, DirEntry},
-        io,
-        path::Path,
-    };
+    use std::{collections::BTreeSet, fs, io, path::Path};
 
     use super::*;
 
@@ -94,8 +101,12 @@ mod tests {
     fn the_probe_tries_every_command_in_use() {
         let probed = commands_after("{ '", &PROBE.source);
         let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/store/redis/lua");
-        let read = |file: io::Result<DirEntry>| fs::read_to_string(file?.path());
-        let sources: io::Result<String> = fs::read_dir(scripts).unwrap().map(read).collect();
+        let files = [scripts.join("overrides"), scripts].map(|path| fs::read_dir(path).unwrap());
+        let files = files.into_iter().flatten().map(|file| file.unwrap().path());
+        let sources: io::Result<String> = files
+            .filter(|path| path.is_file())
+            .map(fs::read_to_string)
+            .collect();
         let used = commands_after("call('", sources.as_ref().unwrap());
         assert!(used.contains("MGET"));
         assert!(used.is_subset(&probed), "{:?}", used.difference(&probed));

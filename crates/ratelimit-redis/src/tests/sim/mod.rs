@@ -6,6 +6,8 @@
 mod credits;
 mod executor;
 mod faults;
+mod fleet;
+mod overrides;
 mod process;
 mod server;
 mod timelines;

@@ -12,6 +12,7 @@ use ratelimit_core::{
 };
 use redis::{Arg, Cmd, Pipeline, Value};
 
+use super::fleet::FleetKeys;
 use crate::{
     Check, Limit,
     store::{
@@ -44,7 +45,7 @@ pub(super) struct Server {
     spent: HashMap<Digest, u64>,
     limits: Vec<Limit>,
     counters: Memory,
-    processes: HashMap<Vec<u8>, Micros>,
+    pub(super) fleet: FleetKeys,
     rng: Rng,
 }
 
@@ -60,7 +61,7 @@ impl Server {
             spent: HashMap::new(),
             limits: limits.to_vec(),
             counters: Memory::new(2_000),
-            processes: HashMap::new(),
+            fleet: FleetKeys::modelled(),
             rng,
         }
     }
@@ -106,7 +107,11 @@ impl Server {
             if is_asking {
                 return Value::Okay;
             }
-            let (keys, arguments) = words[3..].split_at(text(words[2]).parse().unwrap());
+            let is_script = words[0].starts_with(b"EVAL");
+            let (keys, arguments) = match is_script {
+                true => words[3..].split_at(text(words[2]).parse().unwrap()),
+                false => words[1..].split_at(1),
+            };
             if let Some(redirect) = self.redirect(shard, keys, was_asking) {
                 return error(&redirect);
             }
@@ -115,13 +120,12 @@ impl Server {
             let cached = (shard, name);
             if words[0] == b"EVAL" {
                 self.scripts.insert(cached);
-            } else if !self.scripts.contains(&cached) {
+            } else if is_script && !self.scripts.contains(&cached) {
                 return error("NOSCRIPT No matching script");
             }
             match name {
                 Some(0) => Value::BulkString(self.decide(keys, arguments, now)),
-                Some(_) => self.sync(arguments, now),
-                None => Value::Nil,
+                name => self.fleet.run(&words, name.is_some(), now),
             }
         };
         pipeline.cmd_iter().map(run).collect()
@@ -147,15 +151,6 @@ impl Server {
         }
         let is_served = shard == owner || (shard == next && self.is_migrating && is_asking);
         (!is_served).then(|| format!("MOVED {slot} redis:{}", owner + 1))
-    }
-
-    fn sync(&mut self, arguments: &[&[u8]], now: Micros) -> Value {
-        let lifetime = text(arguments[1]).parse::<Micros>().unwrap() * 1_000;
-        self.processes.insert(arguments[0].to_vec(), now + lifetime);
-        self.processes.retain(|_, until| *until > now);
-        let (count, no_overrides) = (self.processes.len() as i64, Value::BulkString(Vec::new()));
-        let time = Value::BulkString((now / 1_000).to_string().into());
-        Value::Array(vec![Value::Int(count), no_overrides, time])
     }
 
     fn decide(&mut self, keys: &[&[u8]], arguments: &[&[u8]], now: Micros) -> Vec<u8> {

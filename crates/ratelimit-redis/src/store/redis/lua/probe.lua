@@ -29,6 +29,7 @@ local commands = {
   { 'ZADD', key, 0, '' },
   { 'ZRANGE', key, 0, 0 },
   { 'ZRANGEBYSCORE', key, 0, 0 },
+  { 'ZSCORE', key, '' },
   { 'ZCOUNT', key, 0, 0 },
   { 'ZDIFF', 1, key },
   { 'ZREMRANGEBYSCORE', key, 1, 1 },

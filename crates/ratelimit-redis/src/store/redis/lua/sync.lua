@@ -1,32 +1,27 @@
 -- Counts the processes. KEYS[1] is a sorted set of their ids, by the millisecond at which each stops
--- being counted. The minimal ACL has no ZCARD, so the member '' holds their number, negated.
--- ARGV holds a process's id, and how long it is to be counted; 0 removes it.
--- Returns their number, the head of the overrides (KEYS[2]), the time in milliseconds, and 1 if
--- this process was not counted before.
-local call, key, id, lifetime = redis.call, KEYS[1], ARGV[1], tonumber(ARGV[2])
+-- being counted. The other keys are those of the overrides, as overrides.rs describes them.
+-- ARGV holds a process's id, how long it is to be counted (0 removes it), and how long keys last.
+-- sync.rs describes the reply.
+local call, processes, entries, index, old_head = redis.call, unpack(KEYS)
+local id, lifetime, kept = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 
 local time = call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local now_text, head = string.format('%.0f', now), call('MGET', KEYS[2])[1] or ''
+local now = string.format('%.0f', time[1] * 1000 + math.floor(time[2] / 1000))
 
--- Any more lapsed processes are counted until a later call removes them.
-local found = call('ZRANGEBYSCORE', key, '-inf', now_text, 'WITHSCORES', 'LIMIT', '0', '257')
-local has_count = found[1] == ''
-local before = has_count and -found[2] or 0
 -- A growing write comes first, so that a server which is out of memory refuses the whole call.
-local added = lifetime > 0 and call('ZADD', key, string.format('%.0f', now + lifetime), id) or 0
-local count = before + added
+local is_new = lifetime > 0 and call('ZADD', processes, string.format('%.0f', now + lifetime), id) == 1
+local has_left = lifetime == 0 and call('ZREM', processes, id) == 1
+call('PEXPIRE', processes, kept)
 
-local gone = lifetime > 0 and {} or { id }
-for index = has_count and 3 or 1, #found, 2 do
-  if found[index] ~= id then gone[#gone + 1] = found[index] end
+local head, roster, imported = unpack(call('HMGET', entries, 'head', 'roster', 'imported'))
+if is_new or has_left then
+  call('ZREMRANGEBYSCORE', processes, 0, now)
+  roster = id .. ' ' .. now
+  call('HSET', entries, 'roster', roster)
+  if not head then call('PEXPIRE', entries, kept) end
 end
-if #gone > 0 then count = count - call('ZREM', key, unpack(gone)) end
 
-if count <= 0 then
-  call('DEL', key)
-  return { 0, head, now_text }
-end
-if count ~= before then call('ZADD', key, -count, '') end
-call('PEXPIREAT', key, string.format('%.0f', call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]))
-return { count, head, now_text, added }
+local old_version = string.match(call('GET', old_head) or '', '^%d+')
+local must_read = (old_version and old_version ~= imported) or (is_new and not head and call('EXISTS', index) == 1)
+local count = call('ZCOUNT', processes, '(' .. now, '+inf')
+return { count, now, is_new and 1 or 0, roster or '', head or '', must_read and 1 or 0 }
