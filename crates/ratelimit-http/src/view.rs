@@ -49,6 +49,11 @@ pub trait RequestView {
     /// The other end of the connection.
     fn peer(&self) -> Option<SocketAddr>;
 
+    /// Whether an address that cannot be found is a missing uid, as in a log, and no fault of the server.
+    fn may_lack_address(&self) -> bool {
+        false
+    }
+
     /// How to make the server supply a peer address.
     fn peer_remedy(&self) -> &'static str {
         "supply one with each request"

@@ -74,15 +74,22 @@ pub(super) struct Details {
     all: Vec<Detail>,
     /// Rules read this many. The rest are the headers in which a proxy forwards an address.
     read_by_rules: usize,
+    needs_address: bool,
+    forwarding_header: Detail,
 }
 
 impl Details {
     pub(super) fn needed_by(policy: &Policy) -> Self {
+        let header = policy_summary(policy).client_ip_header.to_ascii_lowercase();
         let mut details = Self {
+            forwarding_header: Detail::Header(header),
             all: Vec::new(),
             read_by_rules: 0,
+            needs_address: false,
         };
         for rule in summaries(policy) {
+            let has_ip = |sources: &Vec<String>| sources.iter().any(|source| source == "ip");
+            details.needs_address |= rule.uid.iter().all(has_ip);
             let sources = rule.uid.iter().flatten();
             let sources = sources.chain(&rule.when).chain(&rule.unless);
             for detail in sources.filter_map(|source| Detail::for_source(source)) {
@@ -94,10 +101,19 @@ impl Details {
             }
         }
         details.read_by_rules = details.all.len();
-        let client_ip_header = policy_summary(policy).client_ip_header;
-        details.add(Detail::Header(client_ip_header.to_ascii_lowercase()));
+        details.add(details.forwarding_header.clone());
         details.add(Detail::Header(FORWARDED_FOR.into()));
         details
+    }
+
+    /// Whether some rule can count no request that lacks an address.
+    pub(super) fn needs_address(&self) -> bool {
+        self.needs_address
+    }
+
+    /// The policy's `client_ip_header`.
+    pub(super) fn forwarding_header(&self) -> &Detail {
+        &self.forwarding_header
     }
 
     pub(super) fn is_read_by_rules(&self, index: usize) -> bool {

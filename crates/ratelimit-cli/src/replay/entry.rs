@@ -19,7 +19,7 @@ pub(super) struct Entry<'a> {
     pub(super) time: LogTime,
     /// There is none if the connection closed before the response.
     pub(super) status: Option<u16>,
-    /// An address, or a host name if the server looks names up.
+    /// An address, or a host name if the server looks names up. It is empty if the line has neither.
     pub(super) client: Cow<'a, str>,
     pub(super) method: Cow<'a, str>,
     /// The path and the query.

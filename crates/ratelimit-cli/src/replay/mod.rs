@@ -25,13 +25,30 @@ use ratelimit_http::Policy;
 
 pub(crate) use self::options::Options;
 use self::{
-    detail::Details, entry::Entry, input::Progress, plan::Plan, proxies::ProxyCheck,
-    report::Report, request::Request, simulation::Simulation, sort::temporary_file_failure,
+    detail::Details,
+    entry::Entry,
+    format::{Field, QUOTE_IT},
+    input::Progress,
+    plan::Plan,
+    proxies::ProxyCheck,
+    report::Report,
+    request::Request,
+    simulation::Simulation,
+    sort::temporary_file_failure,
 };
 use crate::failure::{Exit, Failure};
 
 pub(crate) fn run(policy: &Policy, options: &Options) -> Result<Report, Failure> {
     let details = Details::needed_by(policy);
+    if let Some(format) = &options.format
+        && details.needs_address()
+        && !format.has(&Field::Client)
+        && !format.has(&Field::Detail(details.forwarding_header().clone()))
+    {
+        return Err(Exit::BadArguments.because(format!(
+            "--format lacks the client's address, which a rule counts by; name it $remote_addr, and {QUOTE_IT}"
+        )));
+    }
     let (mut records, survey) = input::read(&options.logs, options.format.as_ref(), &details)?;
 
     let plan = Plan::new(policy, &details, &survey);

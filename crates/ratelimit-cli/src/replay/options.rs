@@ -5,7 +5,7 @@ use super::format::Format;
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// Access logs, plain or gzipped, in any order, or - for standard input. It knows the common
-    /// and combined formats, JSON from Caddy, Traefik and nginx, AWS ALB and actix-web's Logger
+    /// and combined formats, JSON from nginx, Caddy, Traefik, Nginx Proxy Manager, AWS ALB and actix-web's Logger
     #[arg(required = true, value_name = "LOG")]
     pub(super) logs: Vec<PathBuf>,
 

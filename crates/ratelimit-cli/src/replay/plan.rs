@@ -61,10 +61,12 @@ impl Plan {
             let mut conditions = rule.when.iter().chain(&rule.unless);
             reads_addresses |= replayed.counts_by_ip || conditions.any(|source| source == "ip");
             // A blank in the log does not show that the server found nothing.
-            kept.push(match replayed.optional_uid {
-                Some(_) => rule.rule.clone().if_missing(IfMissing::Skip),
-                None => rule.rule.clone(),
-            });
+            kept.push(
+                match replayed.optional_uid.is_some() || replayed.counts_by_ip {
+                    true => rule.rule.clone().if_missing(IfMissing::Skip),
+                    false => rule.rule.clone(),
+                },
+            );
             rules.push(replayed);
         }
         Self {
@@ -128,7 +130,10 @@ impl Logs<'_> {
         match Detail::for_source(source) {
             Some(detail) => self.has_detail(&detail),
             None if source.starts_with("query:") => self.survey.has_query,
-            None => matches!(source, "ip" | "global" | "route") || source.starts_with("path:"),
+            None if source == "ip" => {
+                self.survey.has_client || self.has_detail(self.details.forwarding_header())
+            }
+            None => matches!(source, "global" | "route") || source.starts_with("path:"),
         }
     }
 

@@ -34,6 +34,7 @@ pub(super) struct ProxyCheck {
     /// A peer on the server's own network forwarded nothing.
     private: Peers,
     host_names: u64,
+    without_address: u64,
 }
 
 /// The requests of one kind, by their peers.
@@ -65,13 +66,20 @@ impl ProxyCheck {
             ignored_values: Vec::new(),
             private: Peers::new(),
             host_names: 0,
+            without_address: 0,
         }
     }
 
     pub(super) fn add(&mut self, request: &Request<'_>) {
         let peer = match request.address {
             Some(address) => Peer::Address(address.to_canonical()),
-            None if matches!(&*request.entry.client, "-" | "@" | "unix:") => Peer::UnixSocket,
+            None if request.entry.client.is_empty() => {
+                let is_forwarded =
+                    self.trusted_hops.is_some() && request.header(&self.header).is_some();
+                self.without_address += u64::from(!is_forwarded);
+                return;
+            }
+            None if matches!(&*request.entry.client, "@" | "unix:") => Peer::UnixSocket,
             None => {
                 self.host_names += 1;
                 return;
@@ -113,6 +121,12 @@ impl ProxyCheck {
         let variable = Detail::Header(header.clone()).variable();
         let mut warnings = Vec::new();
 
+        if self.without_address > 0 {
+            warnings.push(format!(
+                "the log has no address for {}, so the rules by address skipped them. If a proxy forwarded it, log {header} ({variable} in --format) and set trusted_hops",
+                share(self.without_address)
+            ));
+        }
         // Any client can send the header, so a few such requests from the internet are no sign.
         if let Some((count, peer, _)) = self.not_trusted.busiest()
             && self.ignored_values.len() > 1

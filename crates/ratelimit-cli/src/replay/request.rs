@@ -18,7 +18,7 @@ pub(super) struct Request<'a> {
     details: &'a Details,
     path: &'a str,
     query: Option<&'a str>,
-    /// There is none if the log names the client's host.
+    /// There is none if the log names the client's host, or no client.
     pub(super) address: Option<IpAddr>,
     caller: Option<Caller>,
     cookies: Vec<String>,
@@ -98,8 +98,13 @@ impl RequestView for Request<'_> {
     }
 
     fn peer(&self) -> Option<SocketAddr> {
-        let stand_in = || address::for_host_name(&self.entry.client);
-        Some((self.address.unwrap_or_else(stand_in), 0).into())
+        let client = &self.entry.client;
+        let stand_in = || (!client.is_empty()).then(|| address::for_host_name(client));
+        Some((self.address.or_else(stand_in)?, 0).into())
+    }
+
+    fn may_lack_address(&self) -> bool {
+        true
     }
 
     fn caller(&self) -> Option<&Caller> {

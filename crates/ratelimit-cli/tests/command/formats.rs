@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{Operator, Run, api};
 
 /// The same request in each format: Ada's browser at 192.0.2.1 fails to log in at 12:00:00.
-const KNOWN: [&str; 13] = [
+const KNOWN: [&str; 18] = [
     r#"192.0.2.1 - - [10/Oct/2026:12:00:00 +0000] "POST /login?as=ada HTTP/1.1" 401 5 "-" "Browser 1""#,
     // Caddy, today and before 2.5.
     r#"{"level":"info","ts":1791633600.52,"logger":"http.log.access.log0","msg":"handled request","request":{"remote_ip":"10.0.0.1","remote_port":"4000","client_ip":"192.0.2.1","proto":"HTTP/2.0","method":"POST","host":"shop.example","uri":"/login?as=ada","headers":{"User-Agent":["Browser 1"]}},"user_id":"","duration":0.02,"size":5,"status":401,"resp_headers":{"Server":["Caddy"]}}"#,
@@ -26,6 +26,19 @@ const KNOWN: [&str; 13] = [
     "\x1b[2m2026-10-10T12:00:00.5Z\x1b[0m \x1b[32m INFO\x1b[0m \x1b[2mactix_web::middleware::logger\x1b[0m\x1b[2m:\x1b[0m 192.0.2.1 \"POST /login?as=ada HTTP/1.1\" 401 5 \"-\" \"Browser 1\" 0.000300",
     r#"{"timestamp":"2026-10-10T12:00:00.5Z","level":"INFO","fields":{"message":"192.0.2.1 \"POST /login?as=ada HTTP/1.1\" 401 5 \"-\" \"Browser 1\" 0.000300"},"target":"actix_web::middleware::logger"}"#,
     r#"INFO:actix_web::middleware::logger: 192.0.2.1:4000 [10/Oct/2026:12:00:00 +0000] "POST /login?as=ada HTTP/1.1" 401 5 "-" "Browser 1" 0.000300"#,
+    r#"192.0.2.1 2026-10-10T12:00:00Z "POST /login?as=ada HTTP/1.1" 401 5 "[a]" "Browser 1" 2.1"#,
+    // Caddy's console format, with its own time and with one in ISO 8601.
+    concat!(
+        "2026/10/10 12:00:00.894\t\x1b[34mINFO\x1b[0m\thttp.log.access.log0\thandled request\t",
+        r#"{"request": {"remote_ip": "192.0.2.1", "client_ip": "192.0.2.1", "method": "POST", "uri": "/login?as=ada", "headers": {"User-Agent": ["Browser 1"]}}, "user_id": "", "duration": 0.0016, "status": 401}"#
+    ),
+    concat!(
+        "2026-10-10T12:00:00.894Z\tinfo\thttp.log.access\thandled request\t",
+        r#"{"request": {"remote_ip": "192.0.2.1", "method": "POST", "uri": "/login?as=ada", "headers": {"User-Agent": ["Browser 1"]}}, "status": 401}"#
+    ),
+    // Nginx Proxy Manager.
+    r#"[10/Oct/2026:12:00:00 +0000] - 502, 401 401 - POST https 203.0.113.1 "/login?as=ada" [Client 192.0.2.1] [Length 5] [Gzip -] [Sent-to 10.0.0.2] "Browser 1" "-""#,
+    r#"[10/Oct/2026:12:00:00 +0000] 401 - POST https shop.example "/login?as=ada" [Client 192.0.2.1] [Length 5] [Gzip 1.20] "Browser 1" "-""#,
 ];
 
 /// A rule that refuses a repeat of that request only if every field was read.
@@ -110,10 +123,9 @@ fn a_request_that_two_services_may_have_logged_is_pointed_out() {
 #[test]
 fn caddys_error_entry_is_not_a_second_request() {
     let error = KNOWN[1].replace("http.log.access", "http.log.error");
-    assert_eq!(
-        login().replay(format!("{error}\n{}", KNOWN[1]))["requests"],
-        1
-    );
+    let console_error = KNOWN[14].replace("http.log.access", "http.log.error");
+    let log = format!("{error}\n{console_error}\n{}", KNOWN[1]);
+    assert_eq!(login().replay(log)["requests"], 1);
 }
 
 #[test]
@@ -199,4 +211,37 @@ fn what_a_format_lacks_is_named() {
     replay("[$msec] $remote_addr", KNOWN[0]).assert(1, &["not as --format describes"]);
     replay("$time,$remote_addr", "2026-10-10 12:00:00,192.0.2.1")
         .assert(0, &["read as UTC", "was a GET", "was for /"]);
+}
+
+#[test]
+fn a_log_needs_no_address_if_no_rule_does() {
+    let operator = api("quota = '1/day'\nuid = 'caller'");
+    let json = r#"{"time":1791633600,"method":"GET","path":"/","user":"ada"}"#;
+    for report in [
+        replay_as(
+            &operator,
+            "$msec $request $remote_user",
+            &"1791633600 GET / ada\n".repeat(3),
+        )
+        .json(),
+        operator.replay(format!("{json}\n").repeat(3)),
+    ] {
+        assert_eq!(
+            json!([report["refused"], report["warnings"]]),
+            json!([2, []])
+        );
+    }
+}
+
+#[test]
+fn a_users_name_cannot_pose_as_other_fields() {
+    for user in [
+        "203.0.113.9",
+        "a [01/Jan/2020:00:00:00 +0000] b",
+        r#"a \"b\""#,
+    ] {
+        let line = KNOWN[0].replace("- -", &format!("- {user}"));
+        let log = format!("{line}\n").repeat(2);
+        assert_is_the_login(&login().pipe("replay - --json", log), &line);
+    }
 }

@@ -108,3 +108,51 @@ fn naming_the_field_counts_the_clients_apart() {
         assert_eq!(outcome(&report), (&json!(0), &json!([])), "{format}");
     }
 }
+
+#[test]
+fn traefiks_client_is_the_whole_forwarded_list() {
+    for line in [
+        r#"{"ClientAddr":"10.0.0.1:4000","ClientHost":"CLIENT, 198.51.100.1","RequestMethod":"GET","RequestPath":"/","StartUTC":"2026-10-10T12:00:00Z"}"#,
+        r#"CLIENT, 198.51.100.1 - - REQUEST 4 "shop@docker" "http://10.0.0.2:80" 1ms"#,
+    ] {
+        for (http, refused) in [
+            ("trusted_hops = 1", 7),
+            ("trusted_hops = 2", 0),
+            ("trusted_proxies = '10.0.0.1'", 7),
+            ("trusted_proxies = ['10.0.0.1', '198.51.100.1']", 0),
+        ] {
+            let report = operator(http).replay(log(line));
+            assert_eq!(
+                outcome(&report),
+                (&json!(refused), &json!([])),
+                "{http}: {line}"
+            );
+        }
+    }
+}
+
+#[test]
+fn only_the_rules_by_address_skip_a_line_that_has_none() {
+    let rules = Operator::new(
+        "rule = [
+          { name = 'address', quota = '1/day' },
+          { name = 'user', quota = '99/day', uid = ['caller', 'ip'] },
+          { name = 'all', quota = '99/day', uid = 'global' },
+        ]",
+    );
+    let lines = log("CLIENT - - REQUEST") + &log("- - - REQUEST") + &log("- - ada REQUEST");
+    let report = rules.replay(&lines);
+    let checked = [0, 1, 2].map(|rule| &report["rules"][rule]["checked"]);
+    assert_eq!(json!([report["refused"], checked]), json!([0, [8, 16, 24]]));
+    let run = rules.pipe("replay -", lines);
+    run.assert(
+        0,
+        &["no address for 16 requests (66.7%), so the rules by address skipped them"],
+    );
+
+    let report = operator("trusted_hops = 1").replay(log("- - - REQUEST \"CLIENT\""));
+    assert_eq!(outcome(&report), (&json!(0), &json!([])));
+    assert_eq!(report["rules"][0]["checked"], 8);
+    let report = operator("").replay(log("- - - REQUEST"));
+    assert_eq!(report["not_replayed"][0]["reason"], "the log has no ip");
+}

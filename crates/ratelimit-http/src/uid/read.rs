@@ -31,8 +31,11 @@ impl Source {
         format: UidFormat,
     ) -> Result<UidBytes, UidFault> {
         if let Self::Ip = self {
-            let ip = from.request.client_ip().ok_or(UidFault::NoAddress)?;
-            return Ok(format.address(ip));
+            return match from.request.client_ip() {
+                Some(ip) => Ok(format.address(ip)),
+                None if from.request.view.may_lack_address() => Ok(UidBytes::new()),
+                None => Err(UidFault::NoAddress),
+            };
         }
         let (mut first, mut all_agree) = (None::<UidBytes>, true);
         self.for_each_value(from, |value| match &first {

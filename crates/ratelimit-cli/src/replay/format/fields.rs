@@ -3,6 +3,7 @@
 use std::{borrow::Cow, net::IpAddr};
 
 use jiff::SignedDuration;
+use ratelimit_http::internal::parse_address;
 
 use super::{
     scan::{part_of, word},
@@ -10,6 +11,7 @@ use super::{
     unreadable::Unreadable,
 };
 use crate::replay::{
+    address::is_private,
     detail::{Detail, Details, FORWARDED_FOR},
     entry::Entry,
 };
@@ -27,13 +29,26 @@ pub(crate) enum Field {
     Query,
     Status,
     Detail(Detail),
+    // Only the known formats have these.
+    /// When the request arrived. It replaces the `Time`.
+    Arrival,
+    /// A client that is no host name.
+    Address,
+    /// A client whose port follows its last colon, even in IPv6 with no brackets.
+    AddressAndPort,
+    /// All of X-Forwarded-For, where Traefik writes it in the place of the client.
+    ForwardedList,
+    /// A field that is X-Forwarded-For if it looks like it.
+    ForwardedFor,
+    HostOrForwardedFor,
+    /// The fields that an operator added at the end.
+    Unnamed,
 }
 
 impl Field {
-    /// The field for a variable of `--format`, unless a replay has no use for it.
+    /// The field for a variable of a format, unless a replay has no use for it.
     pub(super) fn for_variable(name: &str) -> Option<Self> {
-        let name = name.to_owned();
-        Some(match &*name {
+        Some(match name {
             "time" | "time_local" | "time_iso8601" | "msec" => Self::Time,
             "request_time" => Self::Duration,
             "remote_addr" => Self::Client,
@@ -42,9 +57,16 @@ impl Field {
             "request_uri" | "uri" => Self::Target,
             "args" | "query_string" => Self::Query,
             "status" => Self::Status,
-            "host" => Self::Detail(Detail::Header(name)),
+            "host" => Self::Detail(Detail::Header(name.into())),
             "remote_user" => Self::Detail(Detail::Caller),
             "tier" => Self::Detail(Detail::Tier),
+            "_arrival" => Self::Arrival,
+            "_address" => Self::Address,
+            "_address_and_port" => Self::AddressAndPort,
+            "_forwarded_list" => Self::ForwardedList,
+            "_forwarded_for" => Self::ForwardedFor,
+            "_host_or_forwarded_for" => Self::HostOrForwardedFor,
+            "_unnamed" => Self::Unnamed,
             _ => Self::Detail(match name.split_once('_')? {
                 ("http", header) => Detail::Header(header.to_ascii_lowercase()),
                 ("cookie", cookie) => Detail::Cookie(cookie.into()),
@@ -53,6 +75,30 @@ impl Field {
             }),
         })
     }
+
+    /// Whether a line with this value can be in the known format that names the field there.
+    pub(super) fn admits(&self, value: &str) -> bool {
+        match self {
+            Self::Time => value.starts_with(|first: char| first.is_ascii_digit()),
+            Self::Address => value.split(',').all(|hop| parse_address(hop).is_some()),
+            Self::AddressAndPort => value.contains(':'),
+            Self::ForwardedList => value.contains(','),
+            Self::ForwardedFor => value != "-" && value.split(',').any(may_be_client),
+            // A lone dash or a quote shows that other fields were taken for the name.
+            Self::Detail(Detail::Caller) => {
+                let is_other_field = |word: &str| word == "-" || word.starts_with('"');
+                matches!(value, "-" | "\"\"") || !value.split_ascii_whitespace().any(is_other_field)
+            }
+            _ => true,
+        }
+    }
+}
+
+/// A private address with a port is not, since that is how nginx logs the upstream server.
+fn may_be_client(text: &str) -> bool {
+    let has_port = || text.trim().parse::<IpAddr>().is_err();
+    !text.is_empty()
+        && parse_address(text).is_some_and(|address| !(is_private(address) && has_port()))
 }
 
 /// An entry, and what else its line shows about the log.
@@ -68,20 +114,19 @@ pub(crate) struct Parsed<'a> {
 /// A field keeps the first value that it is given. A blank value is not kept.
 pub(super) struct Fields<'a, 'p> {
     time: Cow<'a, str>,
-    pub(super) duration: Option<SignedDuration>,
+    duration: Option<SignedDuration>,
     client: Cow<'a, str>,
     method: Cow<'a, str>,
     target: Cow<'a, str>,
     query: Cow<'a, str>,
     status: Cow<'a, str>,
-    details: &'p [Detail],
+    details: &'p Details,
     values: Vec<Cow<'a, str>>,
-    pub(super) unnamed_address: Option<IpAddr>,
+    unnamed_address: Option<IpAddr>,
 }
 
 impl<'a, 'p> Fields<'a, 'p> {
     pub(super) fn new(details: &'p Details) -> Self {
-        let details = details.as_slice();
         Self {
             time: Cow::default(),
             duration: None,
@@ -91,8 +136,27 @@ impl<'a, 'p> Fields<'a, 'p> {
             query: Cow::default(),
             status: Cow::default(),
             details,
-            values: vec![Cow::default(); details.len()],
+            values: vec![Cow::default(); details.as_slice().len()],
             unnamed_address: None,
+        }
+    }
+
+    /// Forgets what a format that did not fit has set.
+    pub(super) fn clear(&mut self) {
+        if !self.time.is_empty()
+            || !self.client.is_empty()
+            || self.values.iter().any(|value| !value.is_empty())
+        {
+            *self = Self::new(self.details);
+        }
+    }
+
+    /// Whether the policy may read the field.
+    pub(super) fn needs(&self, field: &Field) -> bool {
+        match field {
+            Field::Detail(Detail::Header(name)) => self.needs_header(name),
+            Field::Detail(detail) => self.details.as_slice().contains(detail),
+            _ => true,
         }
     }
 
@@ -100,9 +164,37 @@ impl<'a, 'p> Fields<'a, 'p> {
         let value = value.into();
         match field {
             Field::Time => keep(&mut self.time, value),
-            // A Unix socket's peer is logged as a dash.
-            Field::Client if self.client.is_empty() => self.client = value,
-            Field::Client => {}
+            Field::Arrival if time::starts_as_iso_8601(&value) => self.time = value,
+            // A dash is kept, to tell a line that has no address from one that has no such field.
+            Field::Client | Field::Address if self.client.is_empty() => self.client = value,
+            Field::Arrival | Field::Client | Field::Address => {}
+            Field::AddressAndPort => {
+                self.client = part_of(&value, |text| {
+                    text.rsplit_once(':').map_or(text, |(ip, _)| ip)
+                });
+            }
+            // The proxy that Traefik trusts reported the last address, so that stands in for the peer.
+            Field::ForwardedList => {
+                self.client = part_of(&value, |list| {
+                    list.rsplit(',').next().unwrap_or(list).trim()
+                });
+                self.set_header(FORWARDED_FOR, value);
+            }
+            // Apache's `vhost_combined` gives a server's address with its port.
+            Field::HostOrForwardedFor
+                if !value.contains(',') && value.parse::<IpAddr>().is_err() =>
+            {
+                self.set_header("host", value);
+            }
+            Field::HostOrForwardedFor | Field::ForwardedFor => {
+                self.set_header(FORWARDED_FOR, value)
+            }
+            Field::Unnamed => {
+                let is_named = |word: &str| self.values.iter().any(|value| value.contains(word));
+                let mut words = value.split([' ', '\t', '"', ',', '=']);
+                let unnamed = words.find(|word| may_be_client(word) && !is_named(word));
+                self.unnamed_address = unnamed.and_then(parse_address);
+            }
             Field::Method => keep(&mut self.method, value),
             Field::Target => keep(&mut self.target, value),
             Field::Query => keep(&mut self.query, value),
@@ -121,7 +213,12 @@ impl<'a, 'p> Fields<'a, 'p> {
             }
             Field::Detail(Detail::Header(name)) => self.set_header(name, value),
             Field::Detail(detail) => {
-                if let Some(index) = self.details.iter().position(|kept| kept == detail) {
+                if let Some(index) = self
+                    .details
+                    .as_slice()
+                    .iter()
+                    .position(|kept| kept == detail)
+                {
                     keep(&mut self.values[index], value);
                 }
             }
@@ -130,7 +227,12 @@ impl<'a, 'p> Fields<'a, 'p> {
 
     /// Whether the policy reads a header, or may read a cookie in it.
     pub(super) fn needs_header(&self, name: &str) -> bool {
-        name.eq_ignore_ascii_case("cookie") || self.details.iter().any(|kept| kept.is_header(name))
+        name.eq_ignore_ascii_case("cookie")
+            || self
+                .details
+                .as_slice()
+                .iter()
+                .any(|kept| kept.is_header(name))
     }
 
     pub(super) fn set_header(&mut self, name: &str, value: Cow<'a, str>) {
@@ -140,7 +242,7 @@ impl<'a, 'p> Fields<'a, 'p> {
                 self.set(&cookie, value.trim().to_owned());
             }
         }
-        for (detail, kept) in self.details.iter().zip(&mut self.values) {
+        for (detail, kept) in self.details.as_slice().iter().zip(&mut self.values) {
             if detail.is_header(name) {
                 keep(kept, value.clone());
             }
@@ -149,7 +251,8 @@ impl<'a, 'p> Fields<'a, 'p> {
 
     /// Whether it has what every request must.
     pub(super) fn has_request(&self) -> bool {
-        !self.time.is_empty() && !self.client.is_empty() && !self.target.is_empty()
+        let lacks_client = self.client.is_empty() && self.details.needs_address();
+        !self.time.is_empty() && !self.target.is_empty() && !lacks_client
     }
 
     pub(super) fn finish(
@@ -157,6 +260,9 @@ impl<'a, 'p> Fields<'a, 'p> {
         times: &mut TimeParser,
         service: Option<&'a str>,
     ) -> Result<Parsed<'a>, Unreadable> {
+        if self.time.is_empty() {
+            return Err(Unreadable::NoTime);
+        }
         let logged = times.parse(&self.time).ok_or(Unreadable::Time)?;
         let client = self.take_client()?;
         let target = self.take_target()?;
@@ -197,10 +303,11 @@ impl<'a, 'p> Fields<'a, 'p> {
             client = peer.trim().to_owned().into();
         }
         let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b".:-_[]%@".contains(&byte);
-        if client.is_empty() || !client.bytes().all(is_name) {
-            return Err(Unreadable::Client);
+        match &*client {
+            "-" => Ok(Cow::default()),
+            name if name.bytes().all(is_name) => Ok(client),
+            _ => Err(Unreadable::Client),
         }
-        Ok(client)
     }
 
     /// The path and the query. A whole URL also gives the host.

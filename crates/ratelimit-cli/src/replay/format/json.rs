@@ -6,43 +6,10 @@ use serde_json::Value;
 
 use super::{
     fields::{Field, Fields},
-    scan::quoted,
+    known,
     template::{Piece, pieces},
     unreadable::Unreadable,
 };
-
-/// Where Caddy, Traefik and the usual nginx formats put each variable. The first that a line has
-/// is used. A `/` leads into an object.
-const USUAL_KEYS: [(&str, &str); 12] = [
-    (
-        "time",
-        "StartUTC ts msec time_iso8601 time_local time timestamp @timestamp",
-    ),
-    ("request_time", "request_time"),
-    (
-        "remote_addr",
-        "request/client_ip request/remote_ip request/remote_addr ClientHost ClientAddr \
-         remote_addr client_ip remote_ip clientip client ip",
-    ),
-    (
-        "request_method",
-        "request/method RequestMethod request_method method",
-    ),
-    ("request", "request"),
-    (
-        "request_uri",
-        "request/uri RequestPath request_uri uri path url",
-    ),
-    ("args", "args query_string query"),
-    (
-        "status",
-        "DownstreamStatus status status_code response_status",
-    ),
-    ("remote_user", "user_id ClientUsername remote_user user"),
-    ("host", "request/host RequestHost http_host host"),
-    ("http_referer", "http_referrer referrer"),
-    ("http_x_forwarded_for", "forwarded_for xff"),
-];
 
 /// Each field with the keys that lead to it.
 #[derive(Clone)]
@@ -51,7 +18,7 @@ pub(crate) struct JsonKeys(Vec<(Field, Vec<String>)>);
 impl JsonKeys {
     pub(super) fn usual() -> Self {
         let mut keys = Vec::new();
-        for (variable, paths) in USUAL_KEYS {
+        for (variable, paths) in known::JSON {
             for path in paths.split_ascii_whitespace() {
                 let path = path.split('/').map(String::from).collect();
                 keys.extend(Field::for_variable(variable).map(|field| (field, path)));
@@ -129,7 +96,10 @@ impl JsonKeys {
             Value::Array(values) => values.iter().try_for_each(|value| self.add(value, path)),
             Value::String(text) => {
                 let pieces = pieces(text);
-                let mut fields = pieces.iter().filter_map(Piece::field);
+                let mut fields = pieces.iter().filter_map(|piece| match piece {
+                    Piece::Variable(name) => Field::for_variable(name),
+                    Piece::Text(_) => None,
+                });
                 match (fields.next(), pieces.len()) {
                     (None, _) => {}
                     (Some(field), 1) => self.0.push((field, path.to_vec())),
@@ -176,7 +146,7 @@ fn quote_variables(format: &str) -> String {
 
 /// Whether the line is a JSON object, or a piece of an array or of an indented object.
 pub(super) fn matches(line: &str) -> bool {
-    let starts_with_key = || quoted(&mut &*line).is_some() && line.contains("\": ");
+    let starts_with_key = || line.starts_with('"') && line.contains("\": ");
     line.starts_with(['{', '}']) || line.starts_with("[{") || starts_with_key()
 }
 

@@ -1,10 +1,8 @@
 //! Reads a request from a line of a log.
 
-mod actix;
-mod alb;
-mod combined;
 mod fields;
 mod json;
+mod known;
 mod prefix;
 mod scan;
 mod template;
@@ -21,6 +19,9 @@ pub(super) use self::{
 };
 use super::detail::Details;
 
+pub(super) const QUOTE_IT: &str =
+    "put the format in single quotes so that the shell leaves it alone";
+
 /// The value of `--format`.
 #[derive(Clone)]
 pub(super) enum Format {
@@ -36,18 +37,14 @@ impl FromStr for Format {
         let format = if text.starts_with('{') {
             Self::Json(text.parse()?)
         } else {
-            Self::Text(text.parse()?)
+            Self::Text(Template::new(&text, false)?)
         };
-        let missing = if !format.has(&Field::Time) {
-            "the time; name it $time_local, $time_iso8601 or $msec"
-        } else if !format.has(&Field::Client) {
-            "the client's address; name it $remote_addr"
-        } else {
-            return Ok(format);
-        };
-        Err(format!(
-            "it lacks {missing}, and put the format in single quotes so that the shell leaves it alone"
-        ))
+        if !format.has(&Field::Time) {
+            return Err(format!(
+                "it lacks the time; name it $time_local, $time_iso8601 or $msec, and {QUOTE_IT}"
+            ));
+        }
+        Ok(format)
     }
 }
 
@@ -64,6 +61,8 @@ pub(super) struct Parser<'p> {
     format: Option<&'p Format>,
     details: &'p Details,
     usual_keys: JsonKeys,
+    known_text: KnownFormats,
+    known_after_a_logger: KnownFormats,
     times: TimeParser,
 }
 
@@ -73,6 +72,8 @@ impl<'p> Parser<'p> {
             format,
             details,
             usual_keys: JsonKeys::usual(),
+            known_text: KnownFormats::new(known::TEXT),
+            known_after_a_logger: KnownFormats::new(known::AFTER_A_LOGGER),
             times: TimeParser::default(),
         }
     }
@@ -94,14 +95,48 @@ impl<'p> Parser<'p> {
         fields: &mut Fields<'a, '_>,
     ) -> Result<(), Unreadable> {
         if json::matches(line.message) {
-            self.usual_keys.read_usual(line.message, fields)
-        } else if alb::matches(line.message) {
-            alb::read(line.message, fields)
-        } else if let Some(parts) = combined::split(line.message) {
-            combined::read(parts, fields)
-        } else {
-            actix::read(line, fields)
+            return self.usual_keys.read_usual(line.message, fields);
         }
+        let rest = self.known_text.read(line, fields);
+        let rest = rest.or_else(|| {
+            self.known_after_a_logger
+                .read(&line.after_logger()?, fields)
+        });
+        match rest.ok_or(Unreadable::Format)? {
+            json if json.starts_with('{') => self.usual_keys.read_usual(json, fields),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Each format's [parts](known::Parts).
+struct KnownFormats(Vec<Vec<Template>>);
+
+impl KnownFormats {
+    fn new(formats: &[known::Parts]) -> Self {
+        let template = |part: &&str| Template::new(part, true).expect("a known format is valid");
+        Self(
+            formats
+                .iter()
+                .map(|parts| parts.iter().map(template).collect())
+                .collect(),
+        )
+    }
+
+    /// Reads a line by the first format that fits, and gives what is left of it.
+    fn read<'a>(&self, line: &Line<'a>, fields: &mut Fields<'a, '_>) -> Option<&'a str> {
+        for (start, optional) in self.0.iter().filter_map(|parts| parts.split_first()) {
+            let Some(mut rest) = start.read(line.message, fields) else {
+                fields.clear();
+                continue;
+            };
+            for part in optional {
+                rest = part.read(rest, fields).unwrap_or(rest);
+            }
+            fields.set(&Field::Time, line.time.unwrap_or_default());
+            return Some(rest);
+        }
+        None
     }
 }
 
@@ -113,7 +148,11 @@ fn read_named<'a>(
     match format {
         Format::Json(keys) => keys.read(line.message, fields)?,
         // What looks like a prefix, such as a time, may be the template's first field.
-        Format::Text(template) => template.read(line.without_service, fields)?,
+        Format::Text(template) => {
+            template
+                .read(line.without_service, fields)
+                .ok_or(Unreadable::Mismatch)?;
+        }
     }
     // The report warns of these.
     if !format.has(&Field::Request) {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use ratelimit_http::internal::parse_address;
 use serde_json::Value;
 
 use super::{scan::word, time};
@@ -42,6 +43,29 @@ impl<'a> Line<'a> {
             time,
             message: message.trim_ascii_start(),
         }
+    }
+
+    /// The line without what a logging crate put first: all up to the last address before a quote.
+    pub(super) fn after_logger(&self) -> Option<Self> {
+        let head = &self.message[..self.message.find('"')?];
+        // Other formats have a dash there too, but not the logger's name.
+        let is_client = |word: &&str| match *word {
+            "-" => self.without_service.contains("::logger"),
+            _ => parse_address(word).is_some(),
+        };
+        let client = head.split_ascii_whitespace().rfind(is_client)?;
+        let (prefix, message) = self
+            .message
+            .split_at(client.as_ptr().addr() - head.as_ptr().addr());
+        let mut words = prefix
+            .split_ascii_whitespace()
+            .map(|word| word.trim_matches(['[', ']']));
+        let time = words.find(|word| time::starts_as_iso_8601(word));
+        Some(Self {
+            time: time.or(self.time),
+            message,
+            ..*self
+        })
     }
 }
 

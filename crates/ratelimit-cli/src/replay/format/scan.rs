@@ -10,12 +10,24 @@ pub(super) fn word<'a>(rest: &mut &'a str) -> &'a str {
     &text[..end]
 }
 
-/// What is between the next pair of quotes, with its escapes, if a quote comes next.
-pub(super) fn quoted<'a>(rest: &mut &'a str) -> Option<&'a str> {
-    let text = rest.trim_ascii_start().strip_prefix('"')?;
-    let end = closing_quote(text)?;
-    *rest = &text[end + 1..];
-    Some(&text[..end])
+/// What follows `literal` at the start of `text`. A space stands for any blanks, since columns may
+/// be padded.
+pub(super) fn strip_literal<'a>(text: &'a str, literal: &str) -> Option<&'a str> {
+    let (bytes, mut end) = (text.as_bytes(), 0);
+    for expected in literal.bytes() {
+        let start = end;
+        if expected == b' ' {
+            while matches!(bytes.get(end), Some(b' ' | b'\t')) {
+                end += 1;
+            }
+        } else if bytes.get(end) == Some(&expected) {
+            end += 1;
+        }
+        if end == start {
+            return None;
+        }
+    }
+    text.get(end..)
 }
 
 /// The index of the first quote that no backslash escapes.

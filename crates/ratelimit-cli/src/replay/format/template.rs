@@ -1,26 +1,15 @@
-//! A text format that `--format` describes with nginx's variables.
-
-use std::str::FromStr;
+//! A text format, described with nginx's variables.
 
 use super::{
     fields::{Field, Fields},
-    scan::{closing_quote, unescape},
-    unreadable::Unreadable,
+    scan::{closing_quote, strip_literal, unescape},
 };
+use crate::replay::detail::Detail;
 
 pub(super) enum Piece<'a> {
     Text(&'a str),
     /// The name in `$name` or `${name}`.
     Variable(&'a str),
-}
-
-impl Piece<'_> {
-    pub(super) fn field(&self) -> Option<Field> {
-        match self {
-            Self::Text(_) => None,
-            Self::Variable(name) => Field::for_variable(name),
-        }
-    }
 }
 
 pub(super) fn pieces(format: &str) -> Vec<Piece<'_>> {
@@ -40,6 +29,8 @@ pub(super) fn pieces(format: &str) -> Vec<Piece<'_>> {
 pub(crate) struct Template {
     prefix: String,
     variables: Vec<Variable>,
+    /// A known format is tried on lines of any other, so it passes over no word, and checks values.
+    is_known: bool,
 }
 
 #[derive(Clone)]
@@ -50,14 +41,15 @@ struct Variable {
     suffix: String,
 }
 
-impl FromStr for Template {
-    type Err = String;
-
-    fn from_str(format: &str) -> Result<Self, String> {
-        let format = format.replace("\\t", "\t");
+impl Template {
+    pub(super) fn new(format: &str, is_known: bool) -> Result<Self, String> {
+        let mut format = format.replace("\\t", "\t");
+        while format.contains("  ") {
+            format = format.replace("  ", " ");
+        }
         let (mut prefix, mut variables) = (String::new(), Vec::<Variable>::new());
         for piece in pieces(&format) {
-            match (&piece, variables.last_mut()) {
+            match (piece, variables.last_mut()) {
                 (Piece::Text(text), None) => prefix += text,
                 (Piece::Text(text), Some(last)) => last.suffix += text,
                 (Piece::Variable(name), Some(last)) if last.suffix.is_empty() => {
@@ -65,17 +57,19 @@ impl FromStr for Template {
                         "nothing separates ${name} from the variable before it; name the two as one, such as $request_uri for a whole URL"
                     ));
                 }
-                (Piece::Variable(_), _) => variables.push(Variable {
-                    field: piece.field(),
+                (Piece::Variable(name), _) => variables.push(Variable {
+                    field: Field::for_variable(name),
                     suffix: String::new(),
                 }),
             }
         }
-        Ok(Self { prefix, variables })
+        Ok(Self {
+            prefix,
+            variables,
+            is_known,
+        })
     }
-}
 
-impl Template {
     pub(super) fn has(&self, field: &Field) -> bool {
         let mut fields = self.variables.iter().flat_map(|variable| &variable.field);
         fields.any(|named| named == field)
@@ -87,68 +81,77 @@ impl Template {
         first.is_some_and(|first| first.suffix.contains('|'))
     }
 
-    /// Whatever follows the last variable and its suffix is ignored.
-    pub(super) fn read<'a>(
-        &self,
-        line: &'a str,
-        fields: &mut Fields<'a, '_>,
-    ) -> Result<(), Unreadable> {
-        let mut rest = line
-            .strip_prefix(&self.prefix)
-            .ok_or(Unreadable::Mismatch)?;
+    /// Gives the rest of the line. If the line does not fit, some fields may have been set.
+    pub(super) fn read<'a>(&self, line: &'a str, fields: &mut Fields<'a, '_>) -> Option<&'a str> {
+        let mut rest = strip_literal(line, &self.prefix)?;
         for variable in &self.variables {
-            let (value, after) = variable.split(rest).ok_or(Unreadable::Mismatch)?;
-            if let Some(field) = &variable.field {
-                fields.set(field, unescape(value.trim_ascii()));
+            let value;
+            (value, rest) = variable.split(rest, self.is_known)?;
+            match &variable.field {
+                Some(field) if self.is_known && !field.admits(value) => return None,
+                Some(field) if fields.needs(field) => {
+                    fields.set(field, unescape(value.trim_ascii()))
+                }
+                _ => {}
             }
-            // Columns may be padded with spaces.
-            rest = if variable.suffix.ends_with(' ') {
-                after.trim_start_matches(' ')
-            } else {
-                after
-            };
         }
-        Ok(())
+        Some(rest)
     }
 }
 
 impl Variable {
     /// The value at the start of `text`, and what follows the suffix.
-    fn split<'a>(&self, text: &'a str) -> Option<(&'a str, &'a str)> {
-        let suffix = self.suffix.as_str();
-        let end = if suffix.starts_with('"') {
-            closing_quote(text)?
-        } else if suffix.starts_with([' ', '\t']) {
-            self.find_separator(text, suffix)?
-        } else if !suffix.is_empty() {
-            text.find(suffix)?
-        } else if matches!(self.field, Some(Field::Detail(_))) {
-            text.len()
-        } else {
-            let ends = [" ", "\t"].map(|blank| self.find_separator(text, blank));
-            ends.into_iter().flatten().min().unwrap_or(text.len())
+    fn split<'a>(&self, text: &'a str, is_known: bool) -> Option<(&'a str, &'a str)> {
+        let end_at = |end| Some((&text[..end], strip_literal(&text[end..], &self.suffix)?));
+        let (one, other) = match (self.suffix.bytes().next(), &self.field) {
+            (Some(b'"'), _) => return end_at(closing_quote(text)?),
+            (None, Some(Field::Detail(_) | Field::Unnamed)) => return Some((text, "")),
+            (_, Some(Field::Detail(Detail::Caller))) if is_known => return end_at(user_end(text)?),
+            (None | Some(b' '), _) => (b' ', b'\t'),
+            (Some(byte), _) => (byte, byte),
         };
-        Some((&text[..end], text[end..].strip_prefix(suffix)?))
+        for end in memchr::memchr2_iter(one, other, text.as_bytes()) {
+            if other == b'\t' && self.holds_blank(&text[..end], &text[end + 1..]) {
+                continue;
+            }
+            let found = end_at(end);
+            if found.is_some() || is_known {
+                return found;
+            }
+        }
+        end_at(text.len())
     }
 
-    /// Finds a separator that starts with a blank, passing over blanks that belong to the value.
-    fn find_separator(&self, text: &str, separator: &str) -> Option<usize> {
-        let is_inside = |at: usize| {
-            let (before, after) = (&text[..at], &text[at + 1..]);
-            match self.field {
-                // `2026-10-10 12:00:00` and `10/Oct/2026:12:00:00 +0000`.
-                Some(Field::Time) => is_date(before) || is_offset(after),
-                Some(Field::Request) => {
-                    let is_method = before.bytes().all(|byte| byte.is_ascii_uppercase());
-                    is_method || after.starts_with("HTTP/")
-                }
-                // A list of addresses.
-                _ => before.ends_with(','),
+    /// Whether the blank between these two belongs to the value.
+    fn holds_blank(&self, before: &str, after: &str) -> bool {
+        match self.field {
+            // The separator has been tried at the first of several blanks.
+            _ if matches!(before.as_bytes(), [.., b' ' | b'\t'])
+                && self.suffix.starts_with(' ') =>
+            {
+                true
             }
-        };
-        let mut places = text.match_indices(separator).map(|(at, _)| at);
-        places.find(|at| !is_inside(*at))
+            // `2026-10-10 12:00:00` and `10/Oct/2026:12:00:00 +0000`.
+            Some(Field::Time) => is_date(before) || is_offset(after),
+            Some(Field::Request) => {
+                let is_method = before.bytes().all(|byte| byte.is_ascii_uppercase());
+                is_method || after.starts_with("HTTP/")
+            }
+            // A list of addresses.
+            _ => before.ends_with(','),
+        }
     }
+}
+
+/// A user's name may hold blanks and brackets but no bare quote, so the time that follows it is the
+/// last pair of brackets before one.
+fn user_end(text: &str) -> Option<usize> {
+    let mut quotes = memchr::memchr_iter(b'"', text.as_bytes());
+    let quote = quotes.find(|&quote| text[..quote].trim_ascii_end().ends_with(']'))?;
+    let bracket = text.as_bytes()[..quote]
+        .iter()
+        .rposition(|&byte| byte == b'[')?;
+    Some(text[..bracket].trim_ascii_end().len())
 }
 
 fn is_date(text: &str) -> bool {

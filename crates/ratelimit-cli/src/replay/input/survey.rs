@@ -16,6 +16,7 @@ pub(crate) struct Survey {
     pub(crate) requests: u64,
     pub(crate) skipped: Skipped,
     pub(crate) files: Vec<FileSurvey>,
+    pub(crate) has_client: bool,
     pub(crate) has_query: bool,
     /// Some time has a fraction of a second.
     pub(crate) has_fractions: bool,
@@ -65,6 +66,7 @@ impl Survey {
     pub(super) fn add(&mut self, parsed: &Parsed<'_>) {
         let entry = &parsed.entry;
         self.requests += 1;
+        self.has_client |= !entry.client.is_empty();
         self.has_query = self.has_query || entry.target.contains('?');
         self.has_fractions |= entry.time.instant.subsec_nanosecond() != 0;
         self.without_zone += u64::from(parsed.lacks_zone);
