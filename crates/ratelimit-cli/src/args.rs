@@ -75,6 +75,8 @@ pub(crate) enum Command {
     Overrides,
     /// Show whom the policy would have refused in an access log
     Replay(replay::Options),
+    /// Find the smallest quota for each rule that would have spared most clients in an access log
+    Suggest(replay::suggest::Options),
 }
 
 impl Command {

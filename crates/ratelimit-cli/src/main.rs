@@ -20,7 +20,7 @@ mod uid;
 use std::process::ExitCode;
 
 use clap::Parser;
-use ratelimit_http::internal::summaries;
+use ratelimit_http::{Policy, internal::summaries};
 
 use crate::{
     args::{Args, Command},
@@ -58,19 +58,16 @@ fn run(args: Args, output: Output) -> Result<Exit, Failure> {
             return Ok(report.exit(strict));
         }
         Command::Replay(options) => {
-            let rules = context.rules()?;
-            let (policy, left_out) = rules.whole_rules();
-            if !left_out.is_empty() && summaries(&policy).next().is_none() {
-                return Err(Exit::BadArguments.because(
-                    "no rule can be replayed, since each has a closure or a condition whose values are not published; pass --policy FILE",
-                ));
-            }
-            for name in left_out {
-                output.warning(&format!(
-                    "the rule {name:?} is left out, since its closures and the values of its conditions are not published; pass --policy FILE if it is in one"
-                ));
-            }
+            let policy = policy_to_replay(&context, output)?;
             return output.finish(&replay::run(&policy, &options)?);
+        }
+        Command::Suggest(options) => {
+            let policy = if context.file().is_some() || context.has_redis() {
+                policy_to_replay(&context, output)?
+            } else {
+                replay::suggest::default_policy()
+            };
+            return output.finish(&replay::suggest::run(&policy, &options)?);
         }
         Command::Status => return output.finish(&status::run(&context)?),
         Command::Top { rule } => return output.finish(&top::run(&context, rule.as_deref())?),
@@ -98,4 +95,20 @@ fn run(args: Args, output: Output) -> Result<Exit, Failure> {
         Command::Unban(target) => (Action::Unban, target),
     };
     output.finish(&counter::run(&context, action, &target)?)
+}
+
+fn policy_to_replay(context: &Context, output: Output) -> Result<Policy, Failure> {
+    let rules = context.rules()?;
+    let (policy, left_out) = rules.whole_rules();
+    if !left_out.is_empty() && summaries(&policy).next().is_none() {
+        return Err(Exit::BadArguments.because(
+                    "no rule can be replayed, since each has a closure or a condition whose values are not published; pass --policy FILE",
+                ));
+    }
+    for name in left_out {
+        output.warning(&format!(
+                    "the rule {name:?} is left out, since its closures and the values of its conditions are not published; pass --policy FILE if it is in one"
+                ));
+    }
+    Ok(policy)
 }

@@ -11,13 +11,17 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) fn open(settings: LimiterBuilder, url: &str) -> Result<Limiter, Failure> {
     // The command serves no request, so the fleet must not count it.
-    let mut settings = settings.timeout(TIMEOUT).instances(1).sync_interval(None);
-    if let Some(secret) = env::var_os("RATELIMIT_SECRET") {
-        settings = settings.secret(secret.as_encoded_bytes());
-    }
-    settings
+    let settings = settings.timeout(TIMEOUT).instances(1).sync_interval(None);
+    with_secret(settings)
         .redis(url)
         .map_err(|error| Exit::BadArguments.because(error))
+}
+
+pub(crate) fn with_secret(settings: LimiterBuilder) -> LimiterBuilder {
+    match env::var_os("RATELIMIT_SECRET") {
+        Some(secret) => settings.secret(secret.as_encoded_bytes()),
+        None => settings,
+    }
 }
 
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Failure> {

@@ -14,6 +14,13 @@ use super::{
 };
 use crate::text::counted;
 
+const CREDENTIALS: [&str; 4] = [
+    "bearer",
+    "header:authorization",
+    "header:proxy-authorization",
+    "header:cookie",
+];
+
 pub(super) struct Plan {
     /// It has only the rules that are replayed.
     pub(super) policy: Policy,
@@ -31,6 +38,8 @@ pub(super) struct ReplayedRule {
     pub(super) notify_at: Vec<u16>,
     /// Its uid is the same for every client.
     pub(super) is_shared: bool,
+    /// The uid's alternatives, each with its sources.
+    uid: Vec<Vec<String>>,
     pub(super) counts_by_ip: bool,
     /// Its uid, if that is a field which a log may leave blank.
     pub(super) optional_uid: Option<String>,
@@ -89,11 +98,25 @@ impl ReplayedRule {
             is_shadow: rule.options.shadow,
             is_soft: rule.options.soft,
             notify_at: rule.options.notify_at.clone(),
-            is_shared: sources().all(|source| source == "global" || source == "route"),
+            is_shared: rule.is_shared(),
+            uid: rule.uid.clone(),
             counts_by_ip: sources().any(|source| source == "ip"),
             optional_uid: (is_optional && !has_fallback).then(|| crate::uid::describe(rule)),
             needs_finer_times: !logs.survey.has_fractions && refills_within_a_second(rule),
             notes: logs.notes(rule),
+        }
+    }
+
+    /// Whether a uid has a value from a source that holds passwords or tokens.
+    pub(super) fn is_credential(&self, uid: &[u8]) -> bool {
+        let has_label = |sources: &&Vec<String>| {
+            let rest = uid.strip_prefix(sources.join("+").as_bytes());
+            rest.is_some_and(|rest| rest.starts_with(b"="))
+        };
+        let is_secret = |source: &String| CREDENTIALS.contains(&source.as_str());
+        self.uid.iter().flatten().any(is_secret) && {
+            let sources = self.uid.iter().find(has_label).or(self.uid.first());
+            sources.into_iter().flatten().any(is_secret)
         }
     }
 }

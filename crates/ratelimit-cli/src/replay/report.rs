@@ -16,24 +16,28 @@ use crate::text::{
     Table, counted, grouped, percent, printable,
 };
 
+pub(super) const APPROXIMATE_LIST: &str =
+    "So many clients were refused that this list is approximate: a count may be too low.";
+
 #[derive(Serialize)]
 pub(crate) struct Report {
     lines: u64,
     #[serde(flatten)]
     totals: Totals,
+    clients_refused: u64,
     delayed: u64,
     blocked: u64,
     bad_uid: u64,
     undecided: u64,
     skipped: u64,
-    lower_bound: bool,
+    pub(super) lower_bound: bool,
     warnings: Vec<String>,
     from: Option<String>,
     to: Option<String>,
     rules: Vec<RuleReport>,
     not_replayed: Vec<LeftOutRule>,
-    clients: Vec<ClientReport>,
-    clients_exact: bool,
+    pub(super) clients: Vec<ClientReport>,
+    pub(super) clients_exact: bool,
     skipped_lines: Vec<Cause>,
     timeline: Timeline,
 }
@@ -50,19 +54,19 @@ struct RuleReport {
     notes: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct ClientReport {
-    client: String,
-    rule: String,
+#[derive(Clone, Serialize)]
+pub(super) struct ClientReport {
+    pub(super) client: String,
+    pub(super) rule: String,
     shadow: bool,
-    refused: u64,
+    pub(super) refused: u64,
 }
 
 impl Report {
     pub(super) fn new(
         plan: Plan,
         tally: Tally,
-        survey: Survey,
+        survey: &Survey,
         warnings: Vec<String>,
         top: usize,
     ) -> Self {
@@ -116,6 +120,7 @@ impl Report {
         Self {
             lines: survey.lines,
             totals: tally.totals,
+            clients_refused: tally.clients_refused,
             delayed: tally.delayed,
             blocked: tally.blocked,
             bad_uid: tally.bad_uid,
@@ -129,12 +134,28 @@ impl Report {
             not_replayed,
             clients,
             clients_exact,
-            skipped_lines: survey.skipped.into_causes(),
+            skipped_lines: survey.skipped.causes(),
             timeline: tally.timeline.unwrap_or_default(),
         }
     }
 
-    fn write_totals(&self, f: &mut fmt::Formatter<'_>, from: &str, to: &str) -> fmt::Result {
+    pub(super) fn counts_of(&self, rule: &str) -> Option<RuleCounts> {
+        self.rules
+            .iter()
+            .find(|own| own.name == rule)
+            .map(|own| own.counts)
+    }
+
+    /// Writes the first line, and tells whether the logs had a request.
+    pub(super) fn write_span(&self, f: &mut fmt::Formatter<'_>) -> Result<bool, fmt::Error> {
+        let (Some(from), Some(to)) = (&self.from, &self.to) else {
+            return writeln!(f, "The log is empty.").map(|()| false);
+        };
+        let requests = counted(self.totals.requests, "request");
+        writeln!(f, "{requests} from {from} to {to}").map(|()| true)
+    }
+
+    fn write_totals(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Totals {
             requests,
             refused,
@@ -142,7 +163,13 @@ impl Report {
         } = self.totals;
         let share =
             |count, what| format!("{} {what} ({})", grouped(count), percent(count, requests));
-        writeln!(f, "{} from {from} to {to}", counted(requests, "request"))?;
+        if refused > 0 {
+            writeln!(
+                f,
+                "{} had a request refused",
+                counted(self.clients_refused, "client")
+            )?;
+        }
         let qualifier = if self.lower_bound {
             ", a lower bound"
         } else {
@@ -163,7 +190,7 @@ impl Report {
     }
 
     /// Every reason why a server's totals could differ.
-    fn write_caveats(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub(super) fn write_caveats(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for warning in &self.warnings {
             writeln!(f, "Warning: {}.", printable(warning))?;
         }
@@ -186,12 +213,14 @@ impl Report {
             ("REFUSED", Right),
             ("SHARE", Right),
             ("BY A BAN", Right),
+            ("CLIENTS REFUSED", Right),
         ]);
         for rule in &self.rules {
             let RuleCounts {
                 checked,
                 refused,
                 banned,
+                clients_refused,
                 ..
             } = rule.counts;
             table.row([
@@ -200,6 +229,7 @@ impl Report {
                 &grouped(refused),
                 &percent(refused, checked),
                 &grouped(banned),
+                &grouped(clients_refused),
             ]);
         }
         write!(f, "\n{table}")
@@ -232,10 +262,7 @@ impl Report {
         }
         write!(f, "\n{table}")?;
         if !self.clients_exact {
-            writeln!(
-                f,
-                "So many clients were refused that this list is approximate: a count may be too low."
-            )?;
+            writeln!(f, "{APPROXIMATE_LIST}")?;
         }
         Ok(())
     }
@@ -245,7 +272,7 @@ fn label(rule: &str, is_shadow: bool) -> String {
     format!("{rule}{}", if is_shadow { " (shadow)" } else { "" })
 }
 
-fn write_list(
+pub(super) fn write_list(
     f: &mut fmt::Formatter<'_>,
     heading: &str,
     items: impl Iterator<Item = String>,
@@ -261,10 +288,10 @@ fn write_list(
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Some(from), Some(to)) = (&self.from, &self.to) else {
-            return writeln!(f, "The log is empty.");
-        };
-        self.write_totals(f, from, to)?;
+        if !self.write_span(f)? {
+            return Ok(());
+        }
+        self.write_totals(f)?;
         self.write_caveats(f)?;
         self.write_rules(f)?;
         self.write_plans(f)?;

@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 use ratelimit_http::{
-    ConfigError, Gate, Limiter, ManualClock, RejectionInfo,
+    ConfigError, Gate, LimiterBuilder, ManualClock, RejectionInfo,
     internal::{admit, evictions},
 };
 
@@ -43,33 +43,35 @@ struct Recorder {
 }
 
 impl Simulation {
-    pub(super) fn new(plan: &Plan, max_keys: usize) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        plan: &Plan,
+        limiter: LimiterBuilder,
+        max_clients: usize,
+    ) -> Result<Self, ConfigError> {
         let clock = ManualClock::at(SystemTime::UNIX_EPOCH);
         let verdicts = Arc::<Mutex<Vec<_>>>::default();
-        let recorder = Recorder {
-            verdicts: verdicts.clone(),
-            tally: Tally::new(&plan.rules),
-        };
+        let decided = verdicts.clone();
         let alerts = Arc::<Mutex<Alerts>>::default();
         let counts = alerts.clone();
-        let limiter = Limiter::builder()
+        let limiter = limiter
             .clock(clock.clone())
-            .max_keys(max_keys)
             .on_threshold(move |event| {
                 let mut counts = counts.lock().unwrap_or_else(PoisonError::into_inner);
                 let threshold = (event.limit().name().into(), event.percent());
                 *counts.entry(threshold).or_default() += 1;
             })
             .on_decision(move |event| {
-                let mut verdicts = verdicts.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut verdicts = decided.lock().unwrap_or_else(PoisonError::into_inner);
                 verdicts.push(RuleVerdict::new(event));
-            });
+            })
+            .memory()?;
+        let tally = Tally::new(&plan.rules, limiter.clone(), max_clients);
         Ok(Self {
-            gate: Gate::new(limiter.memory()?, plan.policy.clone())?,
+            gate: Gate::new(limiter, plan.policy.clone())?,
             waiting: WaitingRequests::new(clock.clone()),
             clock,
             now: None,
-            recorder,
+            recorder: Recorder { verdicts, tally },
             alerts,
         })
     }

@@ -45,6 +45,7 @@ pub(super) struct Sorter {
 struct Run {
     first_time: i64,
     first_time_of_log: i64,
+    place: Range<u64>,
     /// The part of the file that is not yet in `buffer`.
     unread: Range<u64>,
     buffer: Vec<u8>,
@@ -110,6 +111,7 @@ impl Sorter {
         self.runs.push(Run {
             first_time,
             first_time_of_log: first_time,
+            place: start..self.file_length,
             unread: start..self.file_length,
             buffer: Vec::new(),
             position: 0,
@@ -119,14 +121,15 @@ impl Sorter {
 
     pub(super) fn finish(mut self) -> Sorted {
         self.runs.sort_by_key(|run| run.first_time_of_log);
-        let first_times = self.runs.iter().map(|run| run.first_time);
-        Sorted {
+        let mut sorted = Sorted {
             file: self.file,
             read_bytes: (self.buffer_bytes / self.runs.len().max(1)).clamp(MIN_READ, MAX_READ),
-            next_times: first_times.zip(0..).map(Reverse).collect(),
+            next_times: BinaryHeap::new(),
             runs: self.runs,
             record: Vec::new(),
-        }
+        };
+        sorted.rewind();
+        sorted
     }
 }
 
@@ -140,6 +143,15 @@ pub(super) struct Sorted {
 }
 
 impl Sorted {
+    /// Goes back to the first record.
+    pub(super) fn rewind(&mut self) {
+        for run in &mut self.runs {
+            (run.unread, run.buffer, run.position) = (run.place.clone(), Vec::new(), 0);
+        }
+        let first_times = self.runs.iter().map(|run| run.first_time);
+        self.next_times = first_times.zip(0..).map(Reverse).collect();
+    }
+
     pub(super) fn next(&mut self) -> io::Result<Option<&[u8]>> {
         let Some(mut earliest) = self.next_times.peek_mut() else {
             return Ok(None);

@@ -1,10 +1,10 @@
 //! Counts a replay's answers: in all, by rule, by client and over time.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, hash::BuildHasher};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet, quality::FixedState};
 use jiff::Timestamp;
-use ratelimit_http::{DecisionEvent, Limit, RejectionKind, Verdict};
+use ratelimit_http::{DecisionEvent, Limit, Limiter, RejectionKind, Verdict};
 use serde::Serialize;
 
 use super::{
@@ -60,6 +60,7 @@ pub(super) struct Client<'a> {
 pub(super) struct RuleCounts {
     pub(super) checked: u64,
     pub(super) refused: u64,
+    pub(super) clients_refused: u64,
     /// Those of the refused that met a ban.
     pub(super) banned: u64,
     /// The requests that a soft rule let past its quota.
@@ -83,11 +84,35 @@ pub(super) struct Tally {
     pub(super) span: Option<(LogTime, LogTime)>,
     pub(super) timeline: Option<Timeline>,
     pub(super) alerts: Alerts,
+    /// The clients that an enforced rule refused.
+    pub(super) clients_refused: u64,
+    refused_before: Seen,
     indexes: HashMap<String, usize>,
+    /// Gives the handles of uids that are credentials.
+    limiter: Limiter,
+}
+
+/// The hashes of clients, each with a rule's index or with none for all the enforced rules.
+struct Seen {
+    hashes: HashSet<u64>,
+    capacity: usize,
+    is_full: bool,
+}
+
+impl Seen {
+    /// Whether it is new. Once there is no room, none is.
+    fn insert(&mut self, client: &[u8], rule: Option<usize>) -> bool {
+        let hash = FixedState::default().hash_one((client, rule));
+        if self.hashes.len() < self.capacity {
+            return self.hashes.insert(hash);
+        }
+        self.is_full |= !self.hashes.contains(&hash);
+        false
+    }
 }
 
 impl Tally {
-    pub(super) fn new(rules: &[ReplayedRule]) -> Self {
+    pub(super) fn new(rules: &[ReplayedRule], limiter: Limiter, max_clients: usize) -> Self {
         let names = rules.iter().map(|rule| rule.name.clone());
         Self {
             totals: Totals::default(),
@@ -104,13 +129,20 @@ impl Tally {
             span: None,
             timeline: None,
             alerts: Alerts::new(),
+            clients_refused: 0,
+            refused_before: Seen {
+                hashes: HashSet::default(),
+                capacity: 2 * max_clients,
+                is_full: false,
+            },
+            limiter,
             indexes: names.zip(0..).collect(),
         }
     }
 
-    /// Whether a server with room for every counter might have refused more.
+    /// Whether a server with room for every counter might have refused more, or more clients.
     pub(super) fn is_lower_bound(&self) -> bool {
-        self.evictions > 0 || self.undecided > 0
+        self.evictions > 0 || self.undecided > 0 || self.refused_before.is_full
     }
 
     pub(super) fn advance_to(&mut self, time: LogTime) {
@@ -164,9 +196,16 @@ impl Tally {
         let uid_is_no_name = rule.is_shared || (rule.counts_by_ip && client.is_host_name);
         let mut name = if uid_is_no_name {
             client.name.into()
+        } else if rule.is_credential(&outcome.uid) {
+            self.limiter.handle(&outcome.uid).to_string().into()
         } else {
             outcome.uid
         };
+        if self.refused_before.insert(&name, Some(index)) {
+            counts.clients_refused += 1;
+            self.clients_refused +=
+                u64::from(!rule.is_shadow && self.refused_before.insert(&name, None));
+        }
         if name.len() > MAX_CLIENT_BYTES {
             name = [&name[..MAX_CLIENT_BYTES], b"..."].concat();
         }

@@ -8,6 +8,7 @@ mod logs;
 mod overrides;
 mod proxies;
 mod replay;
+mod suggest;
 mod time_order;
 mod topologies;
 

@@ -18,6 +18,7 @@ fn the_report_shows_rules_a_chart_and_clients() {
     let run = operator.run("replay access.log --top 3");
     let report = "\
 8 requests from 2026-10-10T12:00:00+00:00 to 2026-10-10T12:00:02+00:00
+2 clients had a request refused
 4 refused (50.0%)
 2 more refused only in shadow (25.0%)
 
@@ -27,9 +28,9 @@ Rules that the log cannot feed:
 Skipped 1 line as unreadable:
   1 line (line 6): not in the common or combined format, or another known one; --format names the fields of any other
 
-RULE            CHECKED  REFUSED  SHARE  BY A BAN
-api                   8        4  50.0%         0
-trial (shadow)        8        6  75.0%         0
+RULE            CHECKED  REFUSED  SHARE  BY A BAN  CLIENTS REFUSED
+api                   8        4  50.0%         0                2
+trial (shadow)        8        6  75.0%         0                2
 
 EACH 1s (+00:00)     REQUESTS  REFUSED  # refused, + refused only in shadow
 2026-10-10 12:00:00         5        3  ##############################++++++++++
@@ -269,4 +270,47 @@ fn a_soft_rule_refuses_nothing_and_thresholds_are_counted_once_a_period() {
         [&json!(true), &json!(2)]
     );
     assert_eq!(rule["alerts"], json!({"50": 3, "100": 1, "200": 0}));
+}
+
+#[test]
+fn a_client_that_several_rules_refuse_counts_once_and_a_shadows_not_at_all() {
+    let operator = Operator::new(
+        "rule = [
+          { name = 'a', quota = '2/day' },
+          { name = 'b', quota = '2/hour' },
+          { name = 'trial', quota = '1/day', mode = 'shadow' },
+        ]",
+    );
+    let report = operator.replay(hit("192.0.2.1", 0).repeat(5) + &hit("192.0.2.2", 0).repeat(2));
+    let by_rule = [0, 1, 2].map(|rule| &report["rules"][rule]["clients_refused"]);
+    assert_eq!(
+        json!([report["clients_refused"], by_rule]),
+        json!([1, [1, 1, 2]])
+    );
+}
+
+#[test]
+fn a_token_is_shown_as_its_handle() {
+    let token = "secret-".repeat(50);
+    let limiter = ratelimit_http::Limiter::builder()
+        .secret("pepper")
+        .memory()
+        .unwrap();
+    for (uid, counted) in [
+        ("bearer", token.clone()),
+        ("caller or bearer", format!("bearer={token}")),
+        ("ip+bearer", format!("192.0.2.1+{token}")),
+        ("header:Authorization", format!("Bearer {token}")),
+    ] {
+        let operator =
+            api(&format!("quota = '1/day'\nuid = '{uid}'")).with("RATELIMIT_SECRET", "pepper");
+        let log = format!("1791633600 192.0.2.1 Bearer {token}\n").repeat(2);
+        let run =
+            crate::formats::replay_as(&operator, "$msec $remote_addr $http_authorization", &log);
+        assert!(!run.says("secret-"), "{run:?}");
+        assert_eq!(
+            run.json()["clients"][0]["client"],
+            limiter.handle(counted).to_string()
+        );
+    }
 }

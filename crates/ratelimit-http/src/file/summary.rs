@@ -109,6 +109,41 @@ pub fn with_rules(policy: &Policy, rules: Vec<Rule>) -> Policy {
 }
 
 impl RuleSummary<'_> {
+    /// Whether its uid is the same for every client.
+    pub fn is_shared(&self) -> bool {
+        let mut sources = self.rule.uid.alternatives.iter().flatten();
+        sources.all(|source| matches!(source, Source::Global | Source::Route))
+    }
+
+    /// Whether a response with this status gets its charge back.
+    pub fn refunds(&self, status: u16) -> bool {
+        let has_it =
+            |statuses: &Option<Vec<u16>>| statuses.as_ref().map(|list| list.contains(&status));
+        has_it(&self.rule.refund_status) == Some(true)
+            || has_it(&self.rule.count_status) == Some(false)
+    }
+
+    /// The rule with another quota of its own.
+    pub fn with_quota(&self, quota: Quota) -> Rule {
+        Rule {
+            quota,
+            ..self.rule.clone()
+        }
+    }
+
+    /// A rule that charges the requests of this one's own quota to `quota`, and does nothing else.
+    pub fn counting_only(&self, quota: Quota) -> Rule {
+        Rule {
+            tiers: self
+                .tiers
+                .iter()
+                .map(|(name, _)| (name.clone(), None))
+                .collect(),
+            options: LimitOptions::default(),
+            ..self.with_quota(quota)
+        }
+    }
+
     /// The value that the source `ip` has for a client.
     pub fn ip_value(&self, ip: IpAddr) -> String {
         let value = self.rule.uid_format().address(unwrap_ipv4(ip));

@@ -11,7 +11,7 @@ const MAX_EXAMPLES: usize = 5;
 #[derive(Default)]
 pub(crate) struct Skipped(BTreeMap<Unreadable, Cause>);
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Cause {
     cause: &'static str,
     count: u64,
@@ -44,8 +44,8 @@ impl Skipped {
         self.0.values().max_by_key(|cause| cause.count)
     }
 
-    pub(crate) fn into_causes(self) -> Vec<Cause> {
-        self.0.into_values().collect()
+    pub(crate) fn causes(&self) -> Vec<Cause> {
+        self.0.values().cloned().collect()
     }
 }
 
