@@ -4,21 +4,22 @@ use std::{
     collections::VecDeque,
     fmt,
     future::poll_fn,
-    io::{self, Read},
-    mem,
+    io, mem,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
 };
 
-use redis::{Cmd, Parser, Pipeline, Value};
+use combine::{
+    parser::combinator::AnySendSyncPartialState,
+    stream::{Decoder, PointerOffset},
+};
+use redis::{Cmd, Pipeline, Value, parse_redis_value_async};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite},
+    io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader},
     sync::oneshot,
 };
 
 use crate::error::Error;
-
-const READ_SIZE: usize = 8 * 1024;
 
 /// A buffer that one large call has grown is cut back to this.
 const KEPT_CAPACITY: usize = 64 * 1024;
@@ -29,12 +30,12 @@ impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
 
 /// A connection to one server.
 pub struct Connection {
-    socket: Pin<Box<dyn Socket>>,
+    socket: BufReader<Pin<Box<dyn Socket>>>,
     output: Vec<u8>,
     /// How much of `output` the socket has taken.
     written: usize,
-    input: Input,
-    parser: Parser,
+    /// Keeps its place in a reply that has come in part.
+    decoder: Decoder<AnySendSyncPartialState, PointerOffset<[u8]>>,
     /// One for each pipeline that has been sent and not answered.
     owed: VecDeque<Owed>,
     /// Those to the oldest pipeline, so far.
@@ -47,24 +48,14 @@ struct Owed {
     aside: Option<oneshot::Sender<Vec<Value>>>,
 }
 
-/// Bytes from the socket, for the parser. When they run out, it keeps its place.
-#[derive(Default)]
-struct Input {
-    bytes: Vec<u8>,
-    taken: usize,
-    /// The parser holds no whole reply, and has taken every byte.
-    is_used_up: bool,
-}
-
 impl Connection {
     /// Wraps a socket, and sends nothing yet.
     pub(crate) fn over(socket: impl Socket + 'static) -> Self {
         Self {
-            socket: Box::pin(socket),
+            socket: BufReader::new(Box::pin(socket)),
             output: Vec::new(),
             written: 0,
-            input: Input::default(),
-            parser: Parser::new(),
+            decoder: Decoder::new(),
             owed: VecDeque::new(),
             replies: Vec::new(),
         }
@@ -90,7 +81,7 @@ impl Connection {
         }
         loop {
             let Some(owed) = self.owed.front() else {
-                ready!(self.poll_read(cx))?;
+                ready!(self.poll_reply(cx))?;
                 return Poll::Ready(Err(Error::UnexpectedReply));
             };
             if self.replies.len() < owed.count {
@@ -128,57 +119,86 @@ impl Connection {
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.written < self.output.len() {
             let rest = &self.output[self.written..];
-            match ready!(self.socket.as_mut().poll_write(cx, rest))? {
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, rest))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 count => self.written += count,
             }
         }
-        self.socket.as_mut().poll_flush(cx)
+        Pin::new(&mut self.socket).poll_flush(cx)
     }
 
     fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Value, Error>> {
-        loop {
-            if self.input.is_used_up {
-                ready!(self.poll_read(cx))?;
-            }
-            let parsed = self.parser.parse_value(&mut self.input);
-            if !self.input.is_used_up {
-                // A server speaks only when asked, so nothing follows the last reply that it owes.
-                let is_last = self.owed.len() == 1 && self.replies.len() + 1 == self.owed[0].count;
-                self.input.is_used_up = is_last;
-                return Poll::Ready(parsed.map_err(|_| Error::Closed));
-            }
+        // The parser costs more to start than the socket does to ask.
+        if self.decoder.buffer().is_empty() {
+            ready!(Pin::new(&mut self.socket).poll_fill_buf(cx)).map_err(|_| Error::Closed)?;
         }
-    }
-
-    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let input = &mut self.input;
-        input.bytes.clear();
-        input.bytes.reserve(READ_SIZE);
-        input.taken = 0;
-        let read = ready!(pin!(self.socket.read_buf(&mut input.bytes)).poll(cx));
-        input.is_used_up = false;
-        Poll::Ready(match read {
-            Ok(1..) => Ok(()),
-            Ok(0) | Err(_) => Err(Error::Closed),
-        })
-    }
-}
-
-impl Read for Input {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = Read::read(&mut &self.bytes[self.taken..], buffer)?;
-        self.taken += count;
-        self.is_used_up = count == 0;
-        if self.is_used_up {
-            return Err(io::ErrorKind::WouldBlock.into());
-        }
-        Ok(count)
+        let parsing = pin!(parse_redis_value_async(&mut self.decoder, &mut self.socket));
+        parsing.poll(cx).map_err(|_| Error::Closed)
     }
 }
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Connection").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use super::*;
+
+    fn pings(count: usize) -> Pipeline {
+        let mut pipeline = Pipeline::new();
+        (0..count).for_each(|_| _ = pipeline.ping());
+        pipeline
+    }
+
+    #[tokio::test]
+    async fn replies_reach_their_pipelines_however_the_socket_cuts_them() {
+        const REPLIES: &[u8] = b"$5\r\nfirst\r\n*2\r\n:1\r\n$-1\r\n+OK\r\n:4\r\n";
+        for size in 1..=REPLIES.len() {
+            let (client, mut server) = duplex(size);
+            let (mut connection, (sender, aside)) = (Connection::over(client), oneshot::channel());
+            connection.send(&pings(2), None);
+            connection.send(&pings(1), Some(sender));
+            connection.send(&pings(1), None);
+            let serving = tokio::spawn(async move {
+                let expected = pings(4).get_packed_pipeline();
+                let mut commands = vec![0; expected.len()];
+                server.read_exact(&mut commands).await.unwrap();
+                assert_eq!(commands, expected);
+                server.write_all(REPLIES).await.unwrap();
+            });
+            let mut next = async || poll_fn(|cx| connection.poll_replies(cx)).await;
+            let array = Value::Array(vec![Value::Int(1), Value::Nil]);
+            assert_eq!(
+                next().await.unwrap(),
+                [Value::BulkString("first".into()), array]
+            );
+            assert_eq!(next().await.unwrap(), [Value::Int(4)]);
+            assert!(matches!(next().await, Err(Error::Closed)));
+            assert_eq!(aside.await.unwrap(), [Value::Okay]);
+            serving.await.unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_server_that_turns_a_client_away_is_quoted() {
+        let (client, mut server) = duplex(64);
+        server
+            .write_all(b"-ERR max number of clients reached\r\n")
+            .await
+            .unwrap();
+        drop(server);
+        let error = Connection::over(client)
+            .exchange(&pings(2))
+            .await
+            .unwrap_err();
+        assert!(
+            error.to_string().contains("max number of clients"),
+            "{error}"
+        );
     }
 }

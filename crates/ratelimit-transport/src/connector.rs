@@ -1,15 +1,18 @@
 //! Makes connections: the socket, TLS, the login and the database.
 
-use std::{io, time::Duration};
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use ratelimit_core::ConfigError;
 use redis::{Pipeline, Value};
-use socket2::{SockRef, TcpKeepalive};
-use tokio::{net::TcpStream, time::timeout};
+use tokio::time::timeout;
 
 use crate::{
     connection::Connection,
     credentials::{CredentialSource, Credentials},
+    dial::dial,
     error::Error,
     session::MIN_CONNECT_TIMEOUT,
     url::{Address, Options, Url},
@@ -20,14 +23,13 @@ use crate::tls::Tls;
 
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Keeps an idle connection known to the NATs and load balancers on its way.
-const KEEPALIVE: Duration = Duration::from_secs(15);
-
 pub(crate) struct Connector {
     options: Options,
     credentials: Option<CredentialSource>,
     /// How long connecting, or one question, may take.
     timeout: Duration,
+    /// A server has answered, so the URL is right about TLS.
+    has_reached: AtomicBool,
     #[cfg(feature = "tls")]
     tls: Option<Tls>,
 }
@@ -44,6 +46,7 @@ impl Connector {
             options: url.options.clone(),
             credentials,
             timeout: timeout.max(MIN_CONNECT_TIMEOUT),
+            has_reached: AtomicBool::new(false),
         })
     }
 
@@ -104,10 +107,17 @@ impl Connector {
         .await
     }
 
+    /// Notes that a server has answered.
+    pub(crate) fn reached(&self) {
+        self.has_reached.store(true, Relaxed);
+    }
+
     /// Explains an error of a new connection. A port with TLS closes a plain one at once.
     pub(crate) fn explain(&self, error: Error) -> Error {
         match error {
-            Error::Closed if !self.options.is_tls => Error::ClosedAtOnce,
+            Error::Closed if !self.options.is_tls && !self.has_reached.load(Relaxed) => {
+                Error::ClosedAtOnce
+            }
             error => error,
         }
     }
@@ -120,18 +130,26 @@ impl Connector {
         timeout(self.timeout, work).await.map_err(late)?
     }
 
+    /// A port without TLS takes the handshake for the start of a command, and waits.
+    #[cfg(feature = "tls")]
+    fn silent_handshake(&self) -> Error {
+        if self.has_reached.load(Relaxed) {
+            return Error::NoAnswer(self.timeout);
+        }
+        let hint = "no answer; if this port does not speak TLS, start the URL with redis";
+        Error::Tls(std::io::Error::other(hint))
+    }
+
     async fn open(&self, address: &Address) -> Result<Connection, Error> {
         match address {
             Address::Tcp { host, port } => {
                 let stream = dial(host, *port).await.map_err(Error::Connect)?;
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {
-                    // A port without TLS takes the handshake for the start of a command, and waits.
-                    let hint =
-                        "no answer; if this port does not speak TLS, start the URL with redis";
                     let handshake = timeout(self.timeout * 7 / 8, tls.wrap(host, stream)).await;
-                    let handshake = handshake.unwrap_or_else(|_| Err(io::Error::other(hint)));
-                    let stream = handshake.map_err(Error::Tls)?;
+                    let stream = handshake
+                        .map_err(|_| self.silent_handshake())?
+                        .map_err(Error::Tls)?;
                     return Ok(Connection::over(stream));
                 }
                 Ok(Connection::over(stream))
@@ -147,13 +165,6 @@ impl Connector {
             )),
         }
     }
-}
-
-async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect((host, port)).await?;
-    stream.set_nodelay(true)?;
-    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-    Ok(stream)
 }
 
 pub(crate) fn auth(login: &Credentials) -> Pipeline {

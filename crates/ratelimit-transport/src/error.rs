@@ -69,8 +69,15 @@ impl Error {
             "BUSY",
             "MASTERDOWN",
             "CLUSTERDOWN",
+            // A proxy's word for a server that is not running.
+            "Connection refused",
         ];
         matches!(self, Self::Server(error) if states.iter().any(|state| quote(error).contains(state)))
+    }
+
+    /// Whether it is an error reply that another server behind the same endpoint might not give.
+    pub(crate) fn may_be_of_one_shard(&self) -> bool {
+        matches!(self, Self::Server(error) if remedy_for(&quote(error)).is_none())
     }
 
     pub(crate) fn is_out_of_memory(&self) -> bool {
@@ -100,6 +107,10 @@ impl fmt::Display for Error {
                 let text = quote(error);
                 match remedy_for(&text) {
                     Some(remedy) => write!(f, "{remedy} ({text})"),
+                    None if text == "ERR Invalid argument" => write!(
+                        f,
+                        "{text}, which twemproxy says of a server that is full, loading or busy"
+                    ),
                     None => f.write_str(&text),
                 }
             }
@@ -133,6 +144,8 @@ fn remedy_for(text: &str) -> Option<&'static str> {
         "Redis wants a password; put it in the URL as :PASSWORD@host, or for a sentinel as ?sentinel_password="
     } else if says(&["NOPERM", "permission", "ACL", "can't run", "can't access"]) {
         "the ACL user lacks a permission; grant it this command and the limiter's keys"
+    } else if says(&["SELECT is not allowed", "DB index is out of range"]) {
+        "it has no database of that number; remove the number from the URL, or raise databases, or cluster-databases on a Valkey 9 Cluster"
     } else if says(&["MOVED"]) {
         "this is a Cluster; use a redis+cluster:// URL"
     } else if says(&["cluster support disabled"]) {

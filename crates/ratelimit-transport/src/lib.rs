@@ -16,6 +16,7 @@ mod cluster;
 mod connection;
 mod connector;
 mod credentials;
+mod dial;
 mod direct;
 mod driver;
 mod error;
@@ -37,6 +38,7 @@ mod send;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod session;
+mod settings;
 pub mod simulation;
 #[cfg(feature = "cluster")]
 mod slot_map;

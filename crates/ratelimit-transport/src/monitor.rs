@@ -18,8 +18,8 @@ use crate::{
     url::Address,
 };
 
-/// A database can be sharded while the limiter is connected to it.
-const SHARDING_INTERVAL: Duration = Duration::from_secs(60);
+/// A database can be sharded, or begin to evict, while the limiter is connected to it.
+const LOOK_INTERVAL: Duration = Duration::from_secs(60);
 
 /// How soon credentials that could not be renewed are asked for again.
 const RENEWAL_RETRY: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub(crate) async fn run<P: Protocol>(
     tokio::select! {
         () = network.replaced(&address) => {}
         () = renew_login(network, member, asides, login) => {}
-        () = look_for_sharding(network, member) => {}
+        () = look_again(network, member, &address) => {}
     }
 }
 
@@ -81,16 +81,24 @@ async fn renew_login<P: Protocol>(
     }
 }
 
-/// Probes an endpoint again while it is in use. It ends if the endpoint can no longer be used.
-async fn look_for_sharding<P: Protocol>(network: &Network<P>, member: &Member<P::Request>) {
-    while matches!(network.target, Target::Standalone(_)) && !network.router.is_sharded() {
-        sleep(SHARDING_INTERVAL).await;
-        if member.node.was_used.swap(false, Relaxed)
+/// Looks at a server again while it is in use. It ends if the server can no longer be used.
+async fn look_again<P: Protocol>(
+    network: &Network<P>,
+    member: &Member<P::Request>,
+    address: &Address,
+) {
+    loop {
+        network.log_eviction(member, address).await;
+        sleep(LOOK_INTERVAL).await;
+        while !member.node.was_used.swap(false, Relaxed) {
+            sleep(LOOK_INTERVAL).await;
+        }
+        if matches!(network.target, Target::Standalone(_))
+            && !network.router.is_sharded()
             && let Err(Error::At(_, cause)) = network.connect(member).await
             && let Error::Unsuitable(_) = *cause
         {
             return;
         }
     }
-    pending().await
 }

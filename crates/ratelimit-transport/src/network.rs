@@ -25,6 +25,11 @@ use crate::{
 #[cfg(feature = "sentinel")]
 use crate::sentinel::{Sentinels, check_role};
 
+/// Behind a sharding proxy the probe's own server may be the one that fails. So many hash tags are
+/// tried, for so long, before that begins an outage of all.
+const PROBE_TAGS: usize = 16;
+const PROBE_SEARCH: Duration = Duration::from_millis(300);
+
 /// All that a limiter knows of its Redis servers.
 pub struct Network<P: Protocol> {
     pub(crate) router: Router<P::Request>,
@@ -94,25 +99,30 @@ impl<P: Protocol> Network<P> {
         let login = self.connector.login().await?;
         let attempt = self.connector.in_time(async {
             let mut connection = self.connector.to_node(&address, &login).await?;
-            let start = Instant::now();
-            let out_of_memory = match self.probe(&mut connection, &address).await {
-                Err(error) if error.is_out_of_memory() => Some(error.at(&address)),
-                probed => probed.map(|()| None)?,
-            };
-            let round_trip = start.elapsed();
-            let probed = Probed {
-                round_trip,
-                out_of_memory,
-            };
-            Ok((connection, probed))
+            let (tag, round_trip) = self.probe(&mut connection, member).await;
+            if matches!(tag, Ok(_) | Err(Error::Server(_))) {
+                self.connector.reached();
+            }
+            match tag {
+                Err(error) if !error.is_out_of_memory() => Err(error),
+                tag => Ok((connection, tag, round_trip)),
+            }
         });
         let checked = async {
-            let (mut connection, probed) = attempt.await.map_err(|e| self.connector.explain(e))?;
-            if probed.out_of_memory.is_none() {
-                let inspecting = self.inspect(&mut connection, member);
+            let (mut connection, tag, round_trip) =
+                attempt.await.map_err(|e| self.connector.explain(e))?;
+            if let Ok(tag) = tag {
+                let inspecting = self.inspect(&mut connection, member, tag);
                 self.connector.in_time(inspecting).await?;
             }
-            Ok::<_, Error>((connection, probed))
+            let out_of_memory = tag.err().map(|error| error.at(&address));
+            Ok::<_, Error>((
+                connection,
+                Probed {
+                    round_trip,
+                    out_of_memory,
+                },
+            ))
         };
         let (connection, probed) = checked.await.map_err(|cause| cause.at(&address))?;
         Ok(Connected {
@@ -123,13 +133,18 @@ impl<P: Protocol> Network<P> {
         })
     }
 
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
-    async fn probe(&self, connection: &mut Connection, address: &Address) -> Result<(), Error> {
+    /// Returns a hash tag under which the probe has passed, and how long the last try took.
+    async fn probe(
+        &self,
+        connection: &mut Connection,
+        member: &Member<P::Request>,
+    ) -> (Result<u32, Error>, Duration) {
+        let first = Instant::now();
         #[cfg(feature = "cluster")]
-        if let Router::Cluster(map) = &self.router {
+        if let (Router::Cluster(map), Some(address)) = (&self.router, &member.shard) {
             use crate::fault::Fault;
             let tag = map.tag_served_by(address).unwrap_or(0);
-            return match self.protocol.probe(connection, tag).await {
+            let probed = match self.protocol.probe(connection, tag).await {
                 Err(Error::Server(error)) => match error.into() {
                     Fault::Outage(cause) => Err(cause),
                     // The node works, though the probe's slot is not, or no longer, its own.
@@ -137,8 +152,19 @@ impl<P: Protocol> Network<P> {
                 },
                 probed => probed,
             };
+            return (probed.map(|()| tag), first.elapsed());
         }
-        self.protocol.probe(connection, 0).await
+        // In an outage the attempts follow each other anyway.
+        let mut tries = if member.node.is_down() { 1 } else { PROBE_TAGS };
+        loop {
+            let (tag, start) = (fastrand::u32(..), Instant::now());
+            let probed = self.protocol.probe(connection, tag).await;
+            tries -= 1;
+            let may_pass = probed.as_ref().is_err_and(Error::may_be_of_one_shard);
+            if !may_pass || tries == 0 || first.elapsed() > PROBE_SEARCH {
+                return (probed.map(|()| tag), start.elapsed());
+            }
+        }
     }
 
     /// Checks what the URL cannot promise of a server.
@@ -146,11 +172,14 @@ impl<P: Protocol> Network<P> {
         &self,
         connection: &mut Connection,
         member: &Member<P::Request>,
+        tag: u32,
     ) -> Result<(), Error> {
         match &self.target {
             Target::Standalone(_) => {
-                let (node, is_sharded) =
-                    (&member.node, self.protocol.is_sharded(connection).await?);
+                let (node, is_sharded) = (
+                    &member.node,
+                    self.protocol.is_sharded(connection, tag).await?,
+                );
                 if is_sharded && !node.is_sharded.swap(true, Relaxed) {
                     tracing::info!(target: "ratelimit_redis", node = node.name, "the endpoint is sharded, so each call keeps to one uid");
                 }

@@ -38,6 +38,7 @@ pub(crate) struct Node<R> {
     pub(crate) wake: Notify,
     pub(crate) outages: Arc<Outages>,
     pub(crate) slow_warning: OnceAMinute,
+    pub(crate) error_warning: OnceAMinute,
     /// Each call must keep to one hash tag.
     pub(crate) is_sharded: AtomicBool,
     /// It has answered a check since this was last reset.
@@ -81,6 +82,7 @@ impl<R: Request> Node<R> {
             wake: Notify::new(),
             outages,
             slow_warning: OnceAMinute::default(),
+            error_warning: OnceAMinute::default(),
             is_sharded: AtomicBool::new(false),
             was_used: AtomicBool::new(false),
             queue: Mutex::new(Queue {

@@ -127,9 +127,11 @@ pub trait Protocol: Send + Sync + 'static {
         tag: u32,
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
-    /// Finds out whether one endpoint spreads its keys over several shards.
+    /// Finds out whether one endpoint spreads its keys over several shards. The probe has passed
+    /// under `tag`.
     fn is_sharded(
         &self,
         connection: &mut Connection,
+        tag: u32,
     ) -> impl Future<Output = Result<bool, Error>> + Send;
 }

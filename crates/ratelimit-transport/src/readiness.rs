@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -10,10 +10,14 @@ use crate::{
     member::Member,
     network::{Connected, Network},
     protocol::Protocol,
+    settings,
 };
 
 /// The time within which a session notices that its node is back.
 const RECOVERY: Duration = Duration::from_secs(2);
+
+/// How many hash tags are tried to find a server that fails behind a sharding proxy.
+const SAMPLED_TAGS: usize = 64;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -31,7 +35,11 @@ pub struct Findings {
 impl<P: Protocol> Network<P> {
     /// Probes each node afresh, so that the error is the present one, and waits for the sessions.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.connect_to_all().await?;
+        let (members, connections) = self.connect_to_all().await?;
+        let each = members.iter().zip(&connections);
+        join_all(each.map(|(member, connected)| self.log_eviction(member, &connected.address)))
+            .await;
+        drop(connections);
         let is_ready = |member: &Member<_>| {
             member.node.is_retired() || (!member.node.is_down() && member.pool.is_open())
         };
@@ -67,12 +75,29 @@ impl<P: Protocol> Network<P> {
         if self.connector.skips_verification() {
             findings.warnings.push("the URL turns off the check of Redis's certificate, so anyone on the way can read and change the traffic; give the certificate as tls_ca instead".into());
         }
-        for connected in connections {
+        for mut connected in connections {
+            if !is_cluster && self.router.is_sharded() {
+                self.probe_shards(&mut connected).await?;
+            }
             self.connector
                 .in_time(findings.inspect(connected, is_cluster))
                 .await?;
         }
         Ok(findings)
+    }
+
+    async fn probe_shards(&self, connected: &mut Connected) -> Result<(), Error> {
+        for _ in 0..SAMPLED_TAGS {
+            let probing = self
+                .protocol
+                .probe(&mut connected.connection, fastrand::u32(..));
+            if let Err(cause) = self.connector.in_time(probing).await {
+                let text =
+                    format!("a server behind it fails, so its uids get the outage answer: {cause}");
+                return Err(Error::unsuitable(text).at(&connected.address));
+            }
+        }
+        Ok(())
     }
 
     async fn connect_to_all(
@@ -129,31 +154,17 @@ impl Findings {
             "Redis at {address} refuses ASKING, so a uid gets the outage answer while its slot moves: {cause}"
         ));
         }
-        // Managed services forbid CONFIG, but not INFO. A proxy may close the connection, so it is last.
-        let info = connection
-            .ask(redis::cmd("INFO").arg("memory").take())
-            .await;
-        let read = |info| redis::from_redis_value(info).map_err(|_| Error::UnexpectedReply);
-        let info: redis::InfoDict = match info.and_then(read) {
-            Ok(info) => info,
-            Err(cause) => {
-                self.warnings.push(format!(
-                "Redis at {address}: the eviction policy cannot be read with INFO, so make sure that it is noeviction: {cause}"
-            ));
-                return Ok(());
-            }
-        };
-        let when = match info.get("maxmemory") {
-            Some(0_u64) => "once a maxmemory is set and reached",
-            _ => "when it is full",
-        };
-        let policy: Option<String> = info.get("maxmemory_policy");
-        self.evictions.extend(policy.filter(|policy| policy != "noeviction").map(|policy| {
-        format!(
-            "Redis at {address} has maxmemory-policy {}, so it drops counters {when}, and a dropped counter is a fresh quota; use noeviction",
-            policy.escape_debug()
-        )
-    }));
+        // A proxy may close the connection on INFO, so these are last.
+        match settings::eviction(connection).await {
+            Ok(eviction) => self
+                .evictions
+                .extend(eviction.map(|eviction| eviction.describe(address))),
+            Err(cause) => self
+                .warnings
+                .push(settings::unknown_eviction(address, &cause)),
+        }
+        self.warnings
+            .extend(settings::provider_limit(connection, address).await);
         Ok(())
     }
 }

@@ -41,6 +41,9 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// attempt which hangs does not delay recovery past 2 s.
 pub(crate) const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(1_200);
 
+/// While only some calls fail, the node is probed again no more often than this.
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+
 /// After this many redirects the nodes disagree, and a job pauses before each further one.
 const QUICK_REDIRECTS: u8 = 3;
 const REDIRECT_PAUSE: Duration = Duration::from_millis(5);
@@ -109,6 +112,8 @@ pub struct Session<P: Protocol> {
     rerouted: VecDeque<(Instant, Job<P::Request>, Option<Redirect>)>,
     /// Since when a check has waited for Redis, and Redis has said nothing.
     silent_since: Instant,
+    /// Before this, a failed call is no reason for a new probe.
+    next_probe: Instant,
     timer: Timer,
 }
 
@@ -132,6 +137,7 @@ impl<P: Protocol> Session<P> {
             in_flight: VecDeque::new(),
             rerouted: VecDeque::new(),
             silent_since: now,
+            next_probe: now,
         }
     }
 
@@ -258,7 +264,7 @@ impl<P: Protocol> Session<P> {
         for (fault, jobs) in pipeline.answer(replies, &self.network.protocol, now) {
             match &fault {
                 // Before the jobs fail, so that no caller sees the failure without the outage.
-                Fault::Outage(cause) if mem::take(&mut may_fail) => self.fail(cause, now),
+                Fault::Outage(cause) if mem::take(&mut may_fail) => self.handle_error(cause, now),
                 Fault::CrossSlot => self.member.node.is_sharded.store(true, Relaxed),
                 _ => {}
             }
@@ -438,6 +444,28 @@ impl<P: Protocol> Session<P> {
             .filter(|sent| !sent.is_background())
         {
             pipeline.expire(now);
+        }
+    }
+
+    /// Where a call has one hash tag, its error may be of that tag alone: of one server behind a
+    /// proxy, or of a key whose slot is moving. Then the probe of a new connection decides whether
+    /// there is an outage.
+    fn handle_error(&mut self, cause: &Error, now: Instant) {
+        let node = &self.member.node;
+        let is_of_node = self.member.shard.is_some() && cause.is_outage();
+        if is_of_node || !node.is_sharded.load(Relaxed) || !cause.may_be_of_one_shard() {
+            return self.fail(cause, now);
+        }
+        if node.error_warning.allows(now) {
+            let (node, cause) = (&node.name, cause.to_string());
+            tracing::warn!(target: "ratelimit_redis", node, cause, "Redis fails the calls of some uids, so those get the outage answer; behind a proxy, look for a server that is down or full");
+        }
+        // A direct connection is left, so that the node's own session meets the next error.
+        if self.is_direct {
+            self.leave(now);
+        } else if self.next_probe <= now {
+            self.next_probe = now + PROBE_INTERVAL;
+            self.handle_replaced(now);
         }
     }
 

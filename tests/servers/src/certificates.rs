@@ -18,11 +18,14 @@ pub enum Certificate {
     SelfSignedAndExpired,
     /// Self-signed, and of X.509 version 1. It is the same in every fixture.
     SelfSignedVersion1,
+    /// Like `SelfSignedVersion1`, but past its last day.
+    SelfSignedVersion1AndExpired,
 }
 
 /// A directory with `ca.crt` and the `server` pair. A private CA also signs a `client` pair.
 pub(crate) fn generate(certificate: Certificate) -> Result<TempDir, Box<dyn Error>> {
     let dir = TempDir::new()?;
+    let both = |pem: &str| (pem.to_owned(), pem.to_owned());
     let (certificate, key) = match certificate {
         Certificate::For(host) => return sign_pairs(dir.path(), host).map(|()| dir),
         Certificate::SelfSigned => self_signed(&authority())?,
@@ -32,10 +35,8 @@ pub(crate) fn generate(certificate: Certificate) -> Result<TempDir, Box<dyn Erro
             expired.not_after = date_time_ymd(2020, 1, 1);
             self_signed(&expired)?
         }
-        Certificate::SelfSignedVersion1 => {
-            let both = include_str!("version1.pem");
-            (both.to_owned(), both.to_owned())
-        }
+        Certificate::SelfSignedVersion1 => both(include_str!("version1.pem")),
+        Certificate::SelfSignedVersion1AndExpired => both(include_str!("version1-expired.pem")),
     };
     fs::write(dir.path().join("ca.crt"), &certificate)?;
     fs::write(dir.path().join("server.crt"), certificate)?;

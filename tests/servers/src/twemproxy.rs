@@ -11,7 +11,7 @@ use crate::process::Process;
 use crate::server::Redis;
 use crate::wait::{PATIENCE, wait_until};
 
-/// twemproxy over two Redis servers: one endpoint that shards keys without saying so.
+/// twemproxy over three Redis servers: one endpoint that shards keys without saying so.
 ///
 /// It sends a script call to the server of its first key and does not check the other keys. It
 /// closes the connection on a command that it does not know, such as `INFO`. A key goes to the
@@ -19,7 +19,7 @@ use crate::wait::{PATIENCE, wait_until};
 #[derive(Debug)]
 pub struct Twemproxy {
     _process: Process,
-    servers: [Redis; 2],
+    servers: [Redis; 3],
     port: Port,
     _dir: TempDir,
 }
@@ -36,7 +36,7 @@ impl Twemproxy {
     }
 
     fn configured(settings: &str) -> Self {
-        let servers = [Redis::start(), Redis::start()];
+        let servers = [(); 3].map(|()| Redis::start());
         let (port, dir) = (
             Port::claim(),
             TempDir::new().expect("a temporary directory"),
@@ -45,10 +45,11 @@ impl Twemproxy {
         // The names, and not the random ports, place the servers on the hash ring.
         let pool = format!(
             "pool:\n  listen: 127.0.0.1:{}\n  redis: true\n{settings}  servers:\n    \
-             - {}:1 first\n    - {}:1 second\n",
+             - {}:1 first\n    - {}:1 second\n    - {}:1 third\n",
             port.number(),
             servers[0].address(),
             servers[1].address(),
+            servers[2].address(),
         );
         fs::write(&config, pool).expect("a writable directory");
 

@@ -155,6 +155,8 @@ fn check_says_what_the_url_leads_to() {
     let (redis, proxy) = (Redis::start(), test_servers::Twemproxy::start());
     check(redis.url()).assert(0, &["Redis is ready", "one server"]);
     check(proxy.url()).assert(0, &["Redis is ready", "a sharded endpoint", "INFO"]);
+    proxy.servers()[0].kill();
+    check(proxy.url()).assert(3, &["a server behind it fails", "Connection refused"]);
     let proxy = test_servers::Twemproxy::without_hash_tag();
     check(proxy.url()).assert(3, &["Redis is not ready", "hash_tag"]);
 }

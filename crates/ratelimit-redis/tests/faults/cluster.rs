@@ -279,6 +279,54 @@ fn a_key_that_has_not_moved_is_not_counted_afresh_on_the_next_owner() {
     migration.finish();
 }
 
+/// Once a script has deleted a key of a moving slot, Redis refuses it any further command on that key.
+#[test]
+fn a_log_that_is_emptied_while_its_slot_moves_disturbs_no_other_uid() {
+    with_log(tracing::Level::INFO, || {
+        let cluster = Cluster::start();
+        let limiter = connect(patient(), &cluster.url());
+        let [(uid, slot), ..] = uid_on_each_shard(&cluster, &limiter);
+        let on_node = |uid: &String| {
+            let limit = fresh(1);
+            check(&limiter, &limit, uid);
+            !keys_of(&cluster.nodes()[0], &limit).is_empty()
+        };
+        let neighbour = (0..100)
+            .map(|number| format!("other-{number}"))
+            .find(on_node)
+            .unwrap();
+        let logs: Vec<_> = (0..20)
+            .map(|n| Limit::new(format!("log-{n}"), Quota::sliding_log(5, HOUR)))
+            .collect();
+        let take = |limit| {
+            block_on(limiter.check(limit, &uid))
+                .unwrap()
+                .into_result()
+                .unwrap()
+        };
+        let receipts: Vec<_> = logs.iter().map(take).collect();
+
+        let bystander = Load::start(from_ref(&limiter), &neighbour);
+        let migration = cluster.begin_migration(slot, &cluster.nodes()[1]);
+        for (limit, receipt) in logs.iter().zip(receipts) {
+            // These share a call, so the check follows the deletion in one script.
+            let refund = async { _ = receipt.refund().await };
+            block_on(async {
+                _ = tokio::join!(
+                    refund,
+                    limiter.reset(limit, &uid),
+                    limiter.check(limit, &uid)
+                )
+            });
+        }
+        bystander.wait_for(|tally| tally.allowed);
+        migration.finish();
+        bystander.audit_undisturbed();
+        let log = log();
+        assert!(!log.contains("outage began"), "{log}");
+    });
+}
+
 #[test]
 fn keys_parted_by_a_stalled_migration_degrade_only_the_check_that_needs_them() {
     let cluster = Cluster::start();

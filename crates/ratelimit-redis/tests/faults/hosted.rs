@@ -44,7 +44,13 @@ fn assert_limits_of_two_uids_agree(limiter: &Limiter) {
 
 /// One endpoint that answers CROSSSLOT, and has neither CLUSTER nor ASKING.
 fn sharded_service() -> Redis {
-    let redis = Redis::with_args(&["--cluster-enabled", "yes"]);
+    let redis = cluster_of_one(&[]);
+    redis.run("ACL SETUSER default -cluster -asking");
+    redis
+}
+
+fn cluster_of_one(args: &[&str]) -> Redis {
+    let redis = Redis::with_args(&[&["--cluster-enabled", "yes"], args].concat());
     let slots: Vec<u16> = (0..16_384).collect();
     redis::cmd("CLUSTER")
         .arg("ADDSLOTS")
@@ -54,7 +60,6 @@ fn sharded_service() -> Redis {
     wait_until("it serves", || {
         redis.query::<String>("CLUSTER INFO").contains("state:ok")
     });
-    redis.run("ACL SETUSER default -cluster -asking");
     redis
 }
 
@@ -70,6 +75,82 @@ fn a_proxy_that_shards_without_complaint_is_counted_exactly() {
         .iter()
         .for_each(|server| server.run("SCRIPT FLUSH"));
     assert_exact_for_many_uids(&fleet);
+}
+
+#[test]
+fn a_server_that_fails_behind_a_proxy_takes_only_its_own_uids_out() {
+    with_log(Level::INFO, || {
+        let fill: fn(&Redis) = |server| server.run("CONFIG SET maxmemory 1");
+        // twemproxy passes on the error of a full Redis 6.2, and hides that of a later one.
+        for (fail, causes) in [
+            (fill, &["OOM", "server that is full"][..]),
+            (Redis::kill, &["Connection refused"]),
+        ] {
+            let proxy = Twemproxy::start();
+            let (failing, old) = (&proxy.servers()[1], connect(patient(), &proxy.url()));
+            let uids: Vec<_> = (0..60).map(|uid| uid.to_string()).collect();
+            let outcome_in_failure = |uid: &String| {
+                let limit = fresh(1);
+                check(&old, &limit, uid);
+                if keys_of(failing, &limit).is_empty() {
+                    Outcome::Allowed
+                } else {
+                    Outcome::AllowedDegraded
+                }
+            };
+            let expected: Vec<_> = uids.iter().map(outcome_in_failure).collect();
+            assert!(
+                expected.contains(&Outcome::Allowed)
+                    && expected.contains(&Outcome::AllowedDegraded)
+            );
+
+            fail(failing);
+            let new = patient().redis(proxy.url()).unwrap();
+            for limiter in [&old, &new] {
+                for _ in 0..5 {
+                    let limit = fresh(2);
+                    let at_once =
+                        block_on(join_all(uids.iter().map(|uid| limiter.check(&limit, uid))));
+                    let at_once: Vec<_> = at_once.into_iter().map(Outcome::from).collect();
+                    let in_turn: Vec<_> =
+                        uids.iter().map(|uid| check(limiter, &limit, uid)).collect();
+                    assert_eq!((&at_once, &in_turn), (&expected, &expected), "{causes:?}");
+                }
+            }
+            let log = log();
+            let names_cause = |line: &str| {
+                line.contains("some uids") && causes.iter().any(|cause| line.contains(cause))
+            };
+            assert!(log.lines().any(names_cause), "{log}");
+            assert!(
+                !log.contains("outage began") && !log.contains("hash tag"),
+                "{log}"
+            );
+
+            failing.restart();
+            wait_until("its uids are counted again", || {
+                uids.iter()
+                    .all(|uid| check(&old, &fresh(1), uid) == Outcome::Allowed)
+            });
+        }
+    });
+}
+
+#[test]
+fn a_proxy_whose_servers_all_fail_is_an_outage_with_their_cause() {
+    with_log(Level::INFO, || {
+        let proxy = Twemproxy::start();
+        let limiter = connect(patient(), &proxy.url());
+        proxy.servers().iter().for_each(Redis::kill);
+        wait_until("the outage is logged", || {
+            assert_eq!(check(&limiter, &fresh(1), "uid"), Outcome::AllowedDegraded);
+            log().contains("outage began")
+        });
+        let names_cause = |line: &str| line.contains("outage began") && line.contains("refused");
+        assert!(log().lines().any(names_cause), "{}", log());
+        proxy.servers().iter().for_each(Redis::restart);
+        assert_recovers_in_time(&[limiter]);
+    });
 }
 
 #[test]
@@ -121,6 +202,30 @@ fn a_database_that_is_sharded_later_is_found_out_while_the_connection_stays_open
         wait_until("it looks again", || log().contains("endpoint is sharded"));
         assert!(!log().contains("outage"), "{}", log());
     });
+}
+
+#[test]
+fn a_cluster_takes_a_database_number_if_it_has_that_database() {
+    let in_database_2 = |redis: &Redis| {
+        patient()
+            .redis(format!("redis+cluster://{}/2", redis.address()))
+            .unwrap()
+    };
+    let redis = cluster_of_one(&[]);
+    let error = block_on(in_database_2(&redis).ready())
+        .unwrap_err()
+        .to_string();
+    assert!(error.contains("remove the number"), "{error}");
+
+    // Only Valkey 9 and later have the setting.
+    if !redis
+        .query::<Vec<String>>("CONFIG GET cluster-databases")
+        .is_empty()
+    {
+        let redis = cluster_of_one(&["--cluster-databases", "4"]);
+        assert_exact(&[in_database_2(&redis)], "uid");
+        assert!(redis.info("db2").is_some() && redis.info("db0").is_none());
+    }
 }
 
 #[test]

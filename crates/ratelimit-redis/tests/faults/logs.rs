@@ -157,3 +157,55 @@ fn a_malformed_url_is_refused_without_repeating_its_password() {
         assert!(!told.contains("hunter2"), "{url}: {told}");
     }
 }
+
+#[test]
+fn a_server_that_evicts_is_named_once_and_a_harmless_one_never() {
+    with_log(Level::INFO, || {
+        let evicting = ["--maxmemory-policy", "volatile-lru"];
+        for harmless in [&["--maxmemory", "9mb"], &evicting] {
+            connect(patient(), &Redis::with_args(harmless).url());
+        }
+        assert_eq!(log(), "");
+
+        let redis = Redis::with_args(&[evicting, ["--maxmemory", "9mb"]].concat());
+        let limiter = patient().redis(redis.url()).unwrap();
+        wait_until("the policy is logged", || log().contains("volatile-lru"));
+        redis.run("CLIENT KILL TYPE normal");
+        block_on(limiter.ready()).unwrap();
+        assert_eq!(log().matches("drops counters").count(), 1, "{}", log());
+
+        redis.run("ACL SETUSER default -info");
+        connect(patient(), &redis.url());
+        assert!(
+            log().contains("eviction policy cannot be read"),
+            "{}",
+            log()
+        );
+    });
+}
+
+#[test]
+fn the_death_of_a_server_that_worked_is_not_blamed_on_tls() {
+    with_log(Level::INFO, || {
+        let redis = Redis::start();
+        // It takes connections and closes them, as a dying server or its load balancer does.
+        let proxy = test_servers::Proxy::to(redis.port());
+        let _limiter = connect(patient(), &proxy.url());
+        redis.kill();
+        wait_until("the outage is logged", || log().contains("outage began"));
+        assert!(
+            log().contains("was closed") && !log().contains("TLS"),
+            "{}",
+            log()
+        );
+
+        let redis = Redis::secured(&Security::none().tls());
+        let limiter = connect(impatient(), &redis.url());
+        redis.freeze();
+        let error = block_on(limiter.ready()).unwrap_err().to_string();
+        assert!(
+            error.contains("no answer") && !error.contains("TLS"),
+            "{error}"
+        );
+    });
+}

@@ -136,8 +136,12 @@ fn a_pin_admits_no_other_certificate_even_with_the_same_subject() {
 
 #[test]
 fn a_pinned_certificate_still_expires() {
-    let redis = Redis::secured(&tls(Certificate::SelfSignedAndExpired));
-    assert_refused(&redis.url(), "renew");
+    for certificate in [
+        Certificate::SelfSignedAndExpired,
+        Certificate::SelfSignedVersion1AndExpired,
+    ] {
+        assert_refused(&Redis::secured(&tls(certificate)).url(), "renew");
+    }
 }
 
 #[test]

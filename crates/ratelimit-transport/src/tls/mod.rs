@@ -1,5 +1,6 @@
 //! TLS with rustls. It names its crypto provider, so the application need not install one.
 
+mod pinned;
 mod verifier;
 
 use std::{fmt, io, path::Path, sync::Arc};
@@ -17,7 +18,7 @@ use tokio_rustls::{
     },
 };
 
-use self::verifier::{Trust, Verifier, is_out_of_date};
+use self::verifier::{Trust, Verifier};
 use crate::url::{Options, Url};
 
 pub(crate) struct Tls {
@@ -150,9 +151,12 @@ fn unusable(option: &str, path: &Path, cause: impl fmt::Display) -> ConfigError 
 
 fn with_remedy(error: io::Error) -> io::Error {
     let remedy = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(cause) if is_out_of_date(cause) => {
-            "renew the server's certificate, or correct this machine's clock"
-        }
+        Some(rustls::Error::InvalidCertificate(
+            CertificateError::Expired
+            | CertificateError::ExpiredContext { .. }
+            | CertificateError::NotValidYet
+            | CertificateError::NotValidYetContext { .. },
+        )) => "renew the server's certificate, or correct this machine's clock",
         Some(rustls::Error::InvalidCertificate(
             CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
         )) => "put one of its names in the URL, or give that very certificate as ?tls_ca=FILE",

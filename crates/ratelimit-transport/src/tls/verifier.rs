@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio_rustls::rustls::{
-    CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -12,9 +12,11 @@ use tokio_rustls::rustls::{
         WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
         verify_tls13_signature_with_raw_key,
     },
-    pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime},
+    pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
+
+use super::pinned::Pinned;
 
 /// The certificates that are trusted.
 #[derive(Debug)]
@@ -49,26 +51,16 @@ impl ServerCertVerifier for Verifier {
         let Trust::Only { roots, pinned } = &*self.trust else {
             return Ok(ServerCertVerified::assertion());
         };
-        let signed = ParsedCertificate::try_from(certificate).and_then(|parsed| {
-            let algorithms = self.algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                roots,
-                intermediates,
-                now,
-                algorithms,
-            )
-            .map(|()| parsed)
-        });
         if pinned.contains(certificate) {
-            // A pin stands in for the issuer and the name, but not for the dates. rustls checks
-            // those first, so no other error hides them.
-            return match signed {
-                Err(error) if is_out_of_date(&error) => Err(error),
-                _ => Ok(ServerCertVerified::assertion()),
-            };
+            // A pin stands in for the issuer and the name, but not for the dates.
+            Pinned::read(certificate)?.check_dates(now)?;
+            return Ok(ServerCertVerified::assertion());
         }
-        let signed = signed?;
+        let (signed, algorithms) = (
+            ParsedCertificate::try_from(certificate)?,
+            self.algorithms.all,
+        );
+        verify_server_cert_signed_by_trust_anchor(&signed, roots, intermediates, now, algorithms)?;
         let has_name = |name| verify_server_name(&signed, name).is_ok();
         if !self.other_names.iter().any(has_name) {
             verify_server_name(&signed, name)?;
@@ -99,7 +91,7 @@ impl ServerCertVerifier for Verifier {
         match &*self.trust {
             Trust::Any => Ok(HandshakeSignatureValid::assertion()),
             Trust::Only { pinned, .. } if pinned.contains(certificate) => {
-                let key = public_key(certificate)?;
+                let key = Pinned::read(certificate)?.key;
                 verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
             }
             Trust::Only { .. } => {
@@ -111,33 +103,4 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
-}
-
-pub(super) fn is_out_of_date(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::InvalidCertificate(
-            CertificateError::Expired
-                | CertificateError::ExpiredContext { .. }
-                | CertificateError::NotValidYet
-                | CertificateError::NotValidYetContext { .. }
-        )
-    )
-}
-
-/// Reads the certificate as a root, since rustls reads X.509 version 1 in no other role, and
-/// `openssl req -x509` makes that version on macOS.
-fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
-    let mut store = RootCertStore::empty();
-    store.add(certificate.clone())?;
-    let root = store.roots.first().ok_or(CertificateError::BadEncoding)?;
-    let key = root.subject_public_key_info.as_ref();
-    let length = u16::try_from(key.len()).map_err(|_| CertificateError::BadEncoding)?;
-    // A root keeps its key without the header of the DER sequence.
-    let header: &[u8] = match length.to_be_bytes() {
-        [0, low @ ..0x80] => &[0x30, low],
-        [0, low] => &[0x30, 0x81, low],
-        [high, low] => &[0x30, 0x82, high, low],
-    };
-    Ok([header, key].concat().into())
 }

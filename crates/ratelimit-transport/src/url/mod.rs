@@ -206,9 +206,6 @@ fn parse_parts(
     options.read_query(query)?;
     options.skips_verification |= is_insecure;
     options.check()?;
-    if kind == "cluster" && options.database != 0 {
-        return Err("picks a database, but a Cluster has only one; remove it".into());
-    }
     if options.is_tls && kind == "unix" {
         return Err("asks for TLS on a Unix socket; remove that option".into());
     }

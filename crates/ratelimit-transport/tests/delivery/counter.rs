@@ -136,7 +136,7 @@ impl Protocol for Counter {
         connection.exchange(redis::pipe().ping()).await.map(drop)
     }
 
-    async fn is_sharded(&self, _: &mut Connection) -> Result<bool, Error> {
+    async fn is_sharded(&self, _: &mut Connection, _: u32) -> Result<bool, Error> {
         Ok(false)
     }
 }

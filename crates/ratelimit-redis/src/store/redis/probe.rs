@@ -37,7 +37,12 @@ pub(super) async fn commands(
 }
 
 /// Whether keys of different uids may be on different shards. It is an error if those of one may.
-pub(super) async fn is_sharded(connection: &mut Connection, keys: &Keys) -> Result<bool, Error> {
+/// The server behind `tag` works, while others may not.
+pub(super) async fn is_sharded(
+    connection: &mut Connection,
+    keys: &Keys,
+    tag: u32,
+) -> Result<bool, Error> {
     let random_tag = || {
         let tag = keys::hash_tag(Digest(fastrand::u128(..).to_le_bytes()));
         String::from_utf8_lossy(&tag).into_owned()
@@ -46,8 +51,7 @@ pub(super) async fn is_sharded(connection: &mut Connection, keys: &Keys) -> Resu
     if are_together(connection, of_many_uids.collect()).await? {
         return Ok(false);
     }
-    let tag = random_tag();
-    let of_one_uid = (0..SPREAD_KEYS).map(|_| keys.other(&tag, random_tag()));
+    let of_one_uid = (0..SPREAD_KEYS).map(|_| keys.other(tag, random_tag()));
     if are_together(connection, of_one_uid.collect()).await? {
         return Ok(true);
     }

@@ -158,7 +158,7 @@ impl Protocol for Scripts {
         Ok(())
     }
 
-    async fn is_sharded(&self, connection: &mut Connection) -> Result<bool, Error> {
-        probe::is_sharded(connection, &self.keys).await
+    async fn is_sharded(&self, connection: &mut Connection, tag: u32) -> Result<bool, Error> {
+        probe::is_sharded(connection, &self.keys, tag).await
     }
 }
