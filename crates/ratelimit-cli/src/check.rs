@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use ratelimit_http::{
     Algorithm, Error, Limiter, Quota,
-    internal::{RuleSummary, ban_parts, describe_span, excess, findings, summaries, warnings},
+    internal::{RuleSummary, describe_span, excess, findings, summaries, warnings},
 };
 use serde::Serialize;
 
@@ -144,13 +144,7 @@ impl RuleReport {
 
 pub(crate) fn options(rule: &RuleSummary<'_>) -> Vec<String> {
     let options = rule.options;
-    let ban = options.ban.as_ref().map(|ban| match ban_parts(ban) {
-        (length, None) => format!("ban for {} by hand", describe_span(length)),
-        (length, Some((refusals, within))) => {
-            let (length, within) = (describe_span(length), describe_span(within));
-            format!("ban for {length} after {refusals}/{within}")
-        }
-    });
+    let ban = options.ban.map(|ban| format!("ban {ban}"));
     let wait = options
         .max_wait
         .map(|wait| format!("wait up to {}", describe_span(wait)));

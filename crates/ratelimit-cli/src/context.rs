@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, path::PathBuf};
 
-use ratelimit_http::{FleetStatus, Limiter, Policy, internal::prefix};
+use ratelimit_http::{FleetStatus, Limiter, Policy};
 
 use crate::{
     failure::{Exit, Failure},
@@ -100,9 +100,9 @@ impl Context {
         if fleet.rules().is_empty() {
             return Err(Exit::BadArguments.because(format!(
                 "no running process has published a rule under the prefix {:?}; pass the servers' --prefix, or --policy FILE",
-                prefix(limiter)
+                limiter.prefix()
             )));
         }
-        Ok(Rules::published(&fleet, limiter, self.is_literal))
+        Ok(Rules::published(&fleet, self.is_literal))
     }
 }

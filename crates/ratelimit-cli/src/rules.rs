@@ -5,10 +5,10 @@ use std::{cmp::Reverse, net::IpAddr};
 use foldhash::HashSet;
 use ipnet::IpNet;
 use ratelimit_http::{
-    FleetStatus, Limit, Limiter, Policy, RuleStatus,
+    FleetStatus, Limit, Policy, ProcessStatus, RuleStatus,
     internal::{
-        RuleSummary, is_partial, parse_range, policy_summary, published_policy, shares_secret,
-        summaries, unwrap_ipv4, with_rules,
+        RuleSummary, parse_range, policy_summary, published_policy, summaries, unwrap_ipv4,
+        with_rules,
     },
 };
 
@@ -39,7 +39,7 @@ impl Rules {
     }
 
     /// Each name gets the settings that most processes have.
-    pub(crate) fn published(fleet: &FleetStatus, limiter: &Limiter, is_literal: bool) -> Self {
+    pub(crate) fn published(fleet: &FleetStatus, is_literal: bool) -> Self {
         let mut published = fleet.rules().to_vec();
         published.sort_by_key(|rule| Reverse(rule.processes()));
         let mut names = HashSet::default();
@@ -49,7 +49,7 @@ impl Rules {
         Self {
             policy,
             published,
-            has_wrong_secret: !processes.any(|process| shares_secret(limiter, process)),
+            has_wrong_secret: !processes.any(ProcessStatus::shares_secret),
             is_literal,
         }
     }
@@ -72,10 +72,8 @@ impl Rules {
 
     /// The policy without the rules that were published only in part, and the names of those.
     pub(crate) fn whole_rules(&self) -> (Policy, Vec<&str>) {
-        let partial = self.published.iter().filter(|rule| is_partial(rule));
-        let partial: HashSet<_> = partial.map(|rule| rule.limit().name()).collect();
         let (left_out, kept): (Vec<_>, Vec<_>) =
-            summaries(&self.policy).partition(|rule| partial.contains(rule.name));
+            summaries(&self.policy).partition(|rule| rule.has_closure);
         let kept = kept.iter().map(|rule| rule.rule.clone()).collect();
         let names = left_out.iter().map(|rule| rule.name).collect();
         (with_rules(&self.policy, kept), names)

@@ -8,7 +8,7 @@ use std::{
 
 use ratelimit_http::{
     ProcessStatus, Quota, RuleStatus,
-    internal::{has_one_secret, policy_ids, prefix, published_policy, summaries},
+    internal::{published_policy, summaries},
 };
 use serde::Serialize;
 
@@ -63,14 +63,17 @@ struct TierReport {
 
 pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
     let fleet = context.fleet()?;
-    let secrets = (!has_one_secret(&fleet)).then(|| {
+    let secrets = (!fleet.has_one_secret()).then(|| {
         "the processes have different secrets, so each uid has a quota for each secret; give them all the same one".into()
     });
+    let others = (fleet.unreadable() > 0).then(|| {
+        format!("this command cannot read the processes of another version, and leaves out {}; use that version's command for them", fleet.unreadable())
+    });
     Ok(Report {
-        prefix: prefix(context.limiter()?).into(),
+        prefix: context.limiter()?.prefix().into(),
         processes: fleet.processes().iter().map(ProcessReport::new).collect(),
         rules: fleet.rules().iter().map(RuleReport::new).collect(),
-        warnings: Vec::from_iter(secrets),
+        warnings: secrets.into_iter().chain(others).collect(),
     })
 }
 
@@ -82,7 +85,7 @@ impl ProcessReport {
             pid: process.pid(),
             version: process.version().into(),
             uptime_seconds: uptime.unwrap_or_default().as_secs(),
-            policies: policy_ids(process).into(),
+            policies: process.policies().into(),
         }
     }
 }
@@ -183,15 +186,17 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.processes.is_empty() {
+        if self.processes.is_empty() && self.warnings.is_empty() {
             return writeln!(
                 f,
                 "No process syncs under the prefix {:?}. If servers are running, check --prefix and their sync_interval.",
                 self.prefix
             );
         }
-        self.write_processes(f)?;
-        self.write_rules(f)?;
+        if !self.processes.is_empty() {
+            self.write_processes(f)?;
+            self.write_rules(f)?;
+        }
         for warning in &self.warnings {
             writeln!(f, "\nWarning: {warning}")?;
         }

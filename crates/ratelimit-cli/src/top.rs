@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ratelimit_http::{RuleTop, TopEntry, internal::prefix};
+use ratelimit_http::{RuleTop, TopEntry};
 use serde::Serialize;
 
 use crate::{
@@ -56,7 +56,7 @@ pub(crate) fn run(context: &Context, wanted: Option<&str>) -> Result<Report, Fai
         }
     }
     Ok(Report {
-        prefix: prefix(limiter).into(),
+        prefix: limiter.prefix().into(),
         rules: rules.iter().map(RuleReport::new).collect(),
         wanted: wanted.map(Into::into),
     })

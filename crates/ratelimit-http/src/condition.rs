@@ -1,15 +1,18 @@
-use crate::Uid;
+use serde::{Deserialize, Serialize};
+
+use crate::{Uid, published::uid_text};
 
 /// A `when` or an `unless` of a rule, as it was given.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Condition {
     pub(crate) effect: Effect,
+    #[serde(with = "uid_text")]
     pub(crate) source: Uid,
     /// With none, any value will do.
     pub(crate) values: Option<Vec<String>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Effect {
     /// The rule applies only if the condition holds.
     When,

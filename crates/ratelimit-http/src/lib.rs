@@ -57,14 +57,13 @@ pub mod internal {
     pub use crate::file::summary::{
         PolicySummary, RuleSummary, policy_summary, summaries, warnings, with_rules,
     };
-    #[cfg(feature = "policy-file")]
-    pub use crate::published::read::{is_partial, published_policy};
     pub use crate::{
         admission::missing_admission,
         admit::{Admitting, admit},
         client_ip::parse_address,
         compile::Warning,
         guard::ResponseGuard,
+        published::published_policy,
         response::{
             ResponseHeaders, is_grpc_call, status_number, write_grpc, write_problem,
             write_rejection_headers,

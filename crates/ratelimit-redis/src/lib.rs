@@ -93,11 +93,11 @@ pub use self::{
     },
     check::Check,
     fleet::{
-        monitoring::{FleetStatus, ProcessStatus, RuleStatus, RuleTop, TopEntry},
         overrides::{
             history::HistoryEntry,
             listed::{Block, Override, OverrideQuota},
         },
+        published::{FleetStatus, ProcessStatus, RuleStatus, RuleTop, TopEntry},
     },
     limit::{Limit, OnOutage, ban::Ban},
     limiter::{Limiter, LimiterBuilder},
@@ -117,19 +117,14 @@ pub mod internal {
             receipt::{confirm, split_slots},
         },
         fleet::{
-            monitor::Publication,
-            monitoring::{Fields, describe_limit, has_one_secret, policy_ids, rule_fields},
             overrides::{Edit, InForce, Setting, Subject, history::Note},
+            published::Publication,
         },
-        limit::{
-            LimitOptions, ban::ban_parts, extension::Extension, limit_options, limit_with,
-            tolerance::excess,
-        },
+        limit::{LimitOptions, extension::Extension, limit_options, limit_with, tolerance::excess},
         limiter::{
-            Checking, evictions, findings, has_threshold_hook, prefix, set_auto_instances,
+            Checking, evictions, findings, has_threshold_hook, set_auto_instances,
             stage::{has_override, overrides_loaded},
             start,
-            status::{publish, shares_secret},
         },
         support::clock::next_wake,
         transport::Findings,

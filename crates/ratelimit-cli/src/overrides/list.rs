@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use ratelimit_http::{Block, Override, internal::prefix};
+use ratelimit_http::{Block, Override};
 use serde::Serialize;
 
 use super::{block::Blocked, quota::describe};
@@ -39,7 +39,7 @@ pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
         time_left: block.time_left(),
     };
     Ok(Report {
-        prefix: prefix(limiter).into(),
+        prefix: limiter.prefix().into(),
         overrides: overrides.iter().map(OverrideReport::new).collect(),
         blocks: blocks.iter().map(blocked).collect(),
     })

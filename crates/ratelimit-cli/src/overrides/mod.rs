@@ -6,10 +6,7 @@ pub(crate) mod quota;
 
 use std::time::Duration;
 
-use ratelimit_http::{
-    Limiter,
-    internal::{parse_duration, prefix, shares_secret},
-};
+use ratelimit_http::{Limiter, ProcessStatus, internal::parse_duration};
 
 use crate::{
     failure::{Exit, Failure},
@@ -42,9 +39,9 @@ fn warn_if_unreached(limiter: &Limiter, needs_secret: bool, output: Output) {
     if processes.is_empty() {
         output.warning(&format!(
             "no process syncs under the prefix {:?}, so this reaches nobody now; if servers are running, check --prefix, --redis and their sync_interval",
-            prefix(limiter)
+            limiter.prefix()
         ));
-    } else if needs_secret && !processes.iter().any(|one| shares_secret(limiter, one)) {
+    } else if needs_secret && !processes.iter().any(ProcessStatus::shares_secret) {
         output.warning(
             "no process has this command's secret, so the override does not apply to that uid; clear it, and repeat it with RATELIMIT_SECRET as the servers have it, or with a handle from `top`",
         );

@@ -9,6 +9,7 @@ use crate::{
     client_ip::unwrap_ipv4,
     compile::{self, CompiledPolicy, Warning},
     condition::Effect,
+    rule::Cost,
     uid::{Source, UidReader},
 };
 
@@ -34,6 +35,8 @@ pub struct RuleSummary<'a> {
     pub tiers: &'a [(String, Option<Quota>)],
     /// Whether the response's status decides if a request counts.
     pub reads_status: bool,
+    /// Whether a closure decides if a request counts, or what it costs.
+    pub has_closure: bool,
     pub options: &'a LimitOptions,
 }
 
@@ -86,6 +89,7 @@ pub fn summaries(policy: &Policy) -> impl Iterator<Item = RuleSummary<'_>> {
         routes: rule.routes.as_deref().unwrap_or_default(),
         tiers: &rule.tiers,
         reads_status: rule.count_status.is_some() || rule.refund_status.is_some(),
+        has_closure: !rule.predicates.is_empty() || matches!(rule.cost, Cost::Computed(_)),
         options: &rule.options,
     })
 }

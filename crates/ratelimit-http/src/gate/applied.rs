@@ -2,10 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ratelimit_redis::{
-    Limiter, OnOutage,
-    internal::{prefix, set_auto_instances},
-};
+use ratelimit_redis::{Limiter, OnOutage, internal::set_auto_instances};
 
 use crate::{
     Policy,
@@ -74,7 +71,7 @@ impl AppliedFiles {
 }
 
 fn warn_of_fixed_settings(store: &Store, first: &Store, limiter: &Limiter) {
-    let running = prefix(limiter);
+    let running = limiter.prefix();
     let prefix_differs = match &store.prefix {
         Some(wanted) => wanted != running,
         None => first.prefix.is_some(),

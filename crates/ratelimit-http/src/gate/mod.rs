@@ -8,7 +8,7 @@ use std::{fmt, sync::Arc};
 use arc_swap::ArcSwap;
 use ratelimit_redis::{
     Check, ConfigError, Decision, Error, Limit, Limiter,
-    internal::{has_threshold_hook, invalid, publish},
+    internal::{has_threshold_hook, invalid},
 };
 
 #[cfg(feature = "policy-file")]
@@ -157,7 +157,7 @@ impl Gate {
 
 fn compile(policy: &Policy, limiter: &Limiter) -> Result<CompiledPolicy, ConfigError> {
     let mut compiled = CompiledPolicy::new(policy)?;
-    compiled.publication = publish(limiter, || published::describe(policy, &compiled));
+    compiled.publication = published::publish(policy, limiter);
     for warning in warnings(policy, &compiled) {
         let rule = warning.rule.map(|index| &*policy.rules[index].name);
         tracing::warn!(target: "ratelimit_redis", rule, "{}", warning.message);

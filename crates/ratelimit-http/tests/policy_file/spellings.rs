@@ -2,7 +2,7 @@ use std::{fs, time::Duration};
 
 use ratelimit_http::{
     Ban, CalendarUnit, Caller, Gate, Limiter, OnOutage, Policy, Quota,
-    internal::{ResponseHeaders, admit, limit_options, prefix, summaries},
+    internal::{ResponseHeaders, admit, limit_options, summaries},
 };
 
 use crate::{Request, gate, rule};
@@ -189,7 +189,7 @@ fn the_store_table_builds_the_limiter() {
         .timeout(Duration::from_secs(1));
     let by_hand = by_hand.on_outage(OnOutage::Deny).instances(4);
     assert_eq!(format!("{:?}", policy.store()), format!("{by_hand:?}"));
-    assert_eq!(prefix(&policy.store().memory().unwrap()), "shop");
+    assert_eq!(policy.store().memory().unwrap().prefix(), "shop");
 }
 
 #[test]

@@ -2,9 +2,8 @@
 //! and what each publishes of itself. A check reads all of it from memory.
 
 mod membership;
-pub(crate) mod monitor;
-pub(crate) mod monitoring;
 pub(crate) mod overrides;
+pub(crate) mod published;
 mod sync;
 
 use std::sync::{
@@ -15,8 +14,8 @@ use std::sync::{
 use ratelimit_core::engine::Micros;
 
 use self::{
-    monitor::{Monitor, Recording},
     overrides::{InForce, Overrides},
+    published::{Publisher, Recording},
     sync::Syncer,
 };
 use crate::{
@@ -109,7 +108,7 @@ impl Fleet {
     /// Counts checks for `top`, if this process publishes. It holds a lock of this thread's.
     #[inline]
     pub(crate) fn recorder(&self) -> Option<Recording<'_>> {
-        Some(self.monitor()?.recorder.lock())
+        Some(self.publisher()?.recorder.lock())
     }
 
     pub(crate) fn overrides(&self) -> &Arc<Overrides> {
@@ -117,7 +116,7 @@ impl Fleet {
     }
 
     #[inline]
-    pub(crate) fn monitor(&self) -> Option<&Monitor> {
-        Some(&self.syncer.as_ref()?.monitor)
+    pub(crate) fn publisher(&self) -> Option<&Publisher> {
+        Some(&self.syncer.as_ref()?.publisher)
     }
 }

@@ -18,8 +18,8 @@ use tokio::sync::watch;
 
 use super::{
     membership::Membership,
-    monitor::{Monitor, RENEWAL},
     overrides::Overrides,
+    published::{Publisher, RENEWAL},
 };
 use crate::{
     store::redis::{Errand, Record, Redis, ScriptError, Synced},
@@ -43,7 +43,7 @@ const MOMENTS: u32 = 50;
 
 pub(super) struct Syncer {
     pub(super) membership: Membership,
-    pub(super) monitor: Arc<Monitor>,
+    pub(super) publisher: Arc<Publisher>,
     redis: Redis,
     phase: watch::Sender<Phase>,
 }
@@ -94,7 +94,7 @@ impl Syncer {
     ) -> Arc<Self> {
         let syncer = Arc::new(Self {
             membership: Membership::default(),
-            monitor: Monitor::new(interval, digester),
+            publisher: Publisher::new(interval, digester),
             redis: redis.clone(),
             phase: watch::Sender::new(Phase::Joining),
         });
@@ -127,27 +127,27 @@ impl Syncer {
     async fn run(self: Arc<Self>, interval: Duration, clock: Clock, overrides: Arc<Overrides>) {
         let Self {
             redis,
-            monitor,
+            publisher,
             membership,
             ..
         } = &*self;
         let mut record = Record {
             process: fastrand::u64(..),
             lifetime: interval * INTERVALS_COUNTED,
-            keys_lifetime: monitor.lifetime,
+            keys_lifetime: publisher.lifetime,
         };
         let (mut last, mut counts, warning) = (None, VecDeque::new(), OnceAMinute::default());
         loop {
             let (start, sent) = (redis.runtime().now(), clock.ticks());
             let mut pause = interval;
-            last.take_if(|_| monitor.recorder.has_counts());
-            monitor.start_publishing(redis, record.process);
+            last.take_if(|_| publisher.recorder.has_counts());
+            publisher.start(redis, record.process);
             let outcome = self.exchange(&record, last.take(), start).await;
             overrides.on_sync(redis, outcome.as_ref().map(|known| &known.synced));
             match outcome {
                 Ok(known) => {
                     if known.synced.is_new {
-                        monitor.publish_all_again();
+                        publisher.publish_all_again();
                     }
                     counts.push_front(known.did(Errand::Count).then_some(known.synced.processes));
                     counts.truncate(SYNCS_REMEMBERED);
@@ -177,7 +177,7 @@ impl Syncer {
             }
         }
         record.lifetime = Duration::ZERO;
-        _ = join(redis.sync(&record), monitor.finish(redis, record.process)).await;
+        _ = join(redis.sync(&record), publisher.finish(redis, record.process)).await;
         self.advance(Phase::Left);
     }
 

@@ -1,10 +1,11 @@
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use ratelimit_core::{
     ConfigError,
     engine::BanRule,
-    internal::{checked_span, config_error},
+    internal::{checked_span, config_error, describe_span},
 };
+use serde::{Deserialize, Serialize};
 
 /// Each refusal that counts is stored until it is too old.
 const MAX_REFUSALS: u32 = 1_000;
@@ -17,7 +18,7 @@ const MAX_REFUSALS: u32 = 1_000;
 /// const HOUR: Duration = Duration::from_secs(3_600);
 /// let ban = Ban::lasting(24 * HOUR).after(3, HOUR);
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Ban {
     length: Duration,
@@ -69,7 +70,13 @@ impl Ban {
     }
 }
 
-/// A ban's length, and the refusals that lead to it.
-pub fn ban_parts(ban: &Ban) -> (Duration, Option<(u32, Duration)>) {
-    (ban.length, ban.after)
+/// As in `for 1d after 3/1h`, or `for 1d by hand`.
+impl fmt::Display for Ban {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "for {}", describe_span(self.length))?;
+        match self.after {
+            Some((refusals, within)) => write!(f, " after {refusals}/{}", describe_span(within)),
+            None => f.write_str(" by hand"),
+        }
+    }
 }

@@ -11,6 +11,7 @@ use ratelimit_core::{
     engine::{BanRule, Micros},
     internal::{checked_span, config_error, or_panic},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Ban,
@@ -48,7 +49,8 @@ struct Settings {
 }
 
 /// What a check gets while Redis does not answer. Stock always denies.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum OnOutage {
     /// Each process enforces its [share](crate::LimiterBuilder::instances) of the quota in memory.
@@ -61,7 +63,8 @@ pub enum OnOutage {
 }
 
 /// A limit's options, before they are checked.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[expect(missing_docs, reason = "most are methods of `Limit`")]
 pub struct LimitOptions {
     pub on_outage: Option<OnOutage>,
@@ -73,6 +76,7 @@ pub struct LimitOptions {
     pub tolerance: Option<f64>,
     pub reveal_uids: bool,
     /// The HTTP layer keeps the rule's header style here.
+    #[serde(skip)]
     pub extension: Option<Extension>,
 }
 

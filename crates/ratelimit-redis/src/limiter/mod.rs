@@ -15,7 +15,7 @@ mod peek;
 mod pipeline;
 mod report;
 pub(crate) mod stage;
-pub(crate) mod status;
+mod status;
 mod strikes;
 mod thresholds;
 pub(crate) mod uids;
@@ -156,11 +156,6 @@ impl fmt::Debug for Limiter {
             .field("on_outage", &self.0.on_outage)
             .finish_non_exhaustive()
     }
-}
-
-/// What the limiter's keys start with.
-pub fn prefix(limiter: &Limiter) -> &str {
-    &limiter.0.prefix
 }
 
 /// How many counters in memory have been dropped for room before they expired.

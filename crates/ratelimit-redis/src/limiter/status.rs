@@ -1,31 +1,28 @@
 //! Reads what the fleet has published.
 
-use std::collections::{BTreeSet, HashMap};
+use serde::Serialize;
 
 use crate::{
-    Error, FleetStatus, Limiter, ProcessStatus, RuleTop,
-    fleet::{
-        monitor::{Publication, secret_id},
-        monitoring::{Fields, TopReader, policies_of},
-    },
+    Error, FleetStatus, Limiter, RuleTop,
+    fleet::published::{Publication, read_top},
     store::redis::{Redis, ScriptError},
 };
 
 impl Limiter {
+    /// What its Redis keys [start with](crate::LimiterBuilder::prefix).
+    pub fn prefix(&self) -> &str {
+        &self.0.prefix
+    }
+
     /// The processes that [sync](crate::LimiterBuilder::sync_interval) under this limiter's prefix,
     /// with their versions and rules.
     ///
     /// A process appears within two syncs, and a limit of the direct API within two syncs of its
     /// first check. A memory limiter has no fleet, and fails as [`Invalid`](crate::ErrorKind).
     pub async fn status(&self) -> Result<FleetStatus, Error> {
-        let redis = self.fleet_redis()?;
-        let processes = redis.read_processes().await.map_err(unreadable)?;
-        let ids: BTreeSet<_> = processes.iter().flat_map(|one| policies_of(one)).collect();
-        let mut policies = HashMap::new();
-        let keep = |id: &str, text| _ = policies.insert(id.into(), text);
-        let ids = Vec::from_iter(ids);
-        redis.read_policies(&ids, keep).await.map_err(unreadable)?;
-        Ok(FleetStatus::parse(&processes, &policies))
+        FleetStatus::read(self.fleet_redis()?, &self.0.digester)
+            .await
+            .map_err(unreadable)
     }
 
     /// Each rule's busiest and most refused uids of the last five minutes, on all the processes that
@@ -44,10 +41,7 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn top(&self) -> Result<Vec<RuleTop>, Error> {
-        let mut reader = TopReader::default();
-        let read = self.fleet_redis()?.read_traffic(|text| reader.add(text));
-        read.await.map_err(unreadable)?;
-        Ok(reader.finish())
+        read_top(self.fleet_redis()?).await.map_err(unreadable)
     }
 
     fn fleet_redis(&self) -> Result<&Redis, Error> {
@@ -63,16 +57,11 @@ fn unreadable(error: ScriptError) -> Error {
     Error::unavailable(error.to_string())
 }
 
-/// Publishes a policy's shared settings and its rules, if the limiter syncs.
-pub fn publish(limiter: &Limiter, describe: impl FnOnce() -> (Fields, Vec<Fields>)) -> Publication {
-    let _policy = limiter.0.fleet.monitor().map(|monitor| {
-        let (shared, rules) = describe();
-        monitor.add_policy(&shared, rules)
-    });
-    Publication { _policy }
-}
-
-/// Whether `process` makes the same digest of a uid as `limiter` does.
-pub fn shares_secret(limiter: &Limiter, process: &ProcessStatus) -> bool {
-    process.secret == secret_id(&limiter.0.digester)
+impl Publication {
+    /// Publishes a policy, if `limiter` syncs. It has to be an object with a list of `rules`, each
+    /// with a `name`, `quota`, `uid`, `tiers` and `options`.
+    pub fn new(limiter: &Limiter, policy: &impl Serialize) -> Self {
+        let publisher = limiter.0.fleet.publisher();
+        publisher.map_or_else(Self::default, |publisher| publisher.add_policy(policy))
+    }
 }

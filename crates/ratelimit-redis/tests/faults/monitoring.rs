@@ -1,8 +1,15 @@
 //! `status` and `top` report on the whole fleet.
 
-use std::{slice::from_ref, time::Duration};
+use std::{
+    slice::from_ref,
+    thread,
+    time::{Duration, Instant},
+};
 
-use ratelimit_redis::{Check, ErrorKind, Limit, Limiter, LimiterBuilder, Quota, RuleTop, TopEntry};
+use ratelimit_redis::{
+    Ban, CalendarUnit, Check, ErrorKind, Limit, Limiter, LimiterBuilder, OnOutage, Quota, RuleTop,
+    TopEntry, internal::limit_options,
+};
 use test_servers::{Cluster, Redis, Sentinel, Twemproxy, wait_until};
 
 use crate::support::*;
@@ -166,11 +173,12 @@ fn a_uid_reaches_redis_as_text_only_if_it_is_revealed_and_every_key_expires() {
     for key in redis.query::<Vec<String>>("KEYS *{fleet}*") {
         let left = redis.query::<i64>(&format!("TTL {key}"));
         assert!((0..=330).contains(&left), "{key}: {left}");
-        stored.extend(
-            redis
-                .query::<Vec<Option<String>>>(&format!("MGET {key}"))
-                .remove(0),
-        );
+        let read = match &*redis.query::<String>(&format!("TYPE {key}")) {
+            "string" => format!("MGET {key}"),
+            "hash" => format!("HGETALL {key}"),
+            _ => format!("ZRANGE {key} 0 -1"),
+        };
+        stored.extend(redis.query::<Vec<String>>(&read));
     }
     assert!(
         stored.contains("lovelace") && !stored.contains("hunter2"),
@@ -219,6 +227,114 @@ fn a_process_that_shuts_down_leaves_status_and_its_last_checks_stay_in_top() {
     assert!(block_on(reader.status()).unwrap().processes().is_empty());
     let other = connect(patient().sync_interval(None).prefix("other"), &redis.url());
     assert!(block_on(other.top()).unwrap().is_empty());
+}
+
+#[test]
+fn a_published_limit_reads_back_with_the_same_terms() {
+    let redis = Redis::start();
+    let limiter = connect(syncing(), &redis.url());
+    let month = Quota::calendar(9, CalendarUnit::Month);
+    let quotas = [
+        Quota::per_minute(100).burst(20).floor(2).lease(HOUR),
+        Quota::sliding_counter(0, Duration::from_micros(1_500)),
+        month.time_zone("Europe/Berlin").month_starts(31),
+        Quota::concurrency(3),
+        Quota::stock(7),
+    ];
+    let ban = Ban::lasting(HOUR).after(3, HOUR / 7);
+    let limit = |(number, quota)| {
+        Limit::new(format!("a&b=c {number}"), quota)
+            .ban(ban)
+            .on_outage(OnOutage::Deny)
+    };
+    let mut limits = Vec::from_iter(quotas.into_iter().enumerate().map(limit));
+    limits.extend([
+        fresh(5).soft().notify_at([80, 120]),
+        fresh(500).tolerance(2.5).reveal_uids(),
+    ]);
+    limits
+        .iter()
+        .for_each(|limit| _ = check(&limiter, limit, "ada"));
+
+    let status = || block_on(limiter.status()).unwrap();
+    wait_until("all are published", || {
+        status().rules().len() == limits.len()
+    });
+    let terms = |limit: &Limit| format!("{limit:?} {:?}", limit_options(limit));
+    for limit in &limits {
+        assert_eq!(
+            terms(status().rule(limit.name()).unwrap().limit()),
+            terms(limit)
+        );
+    }
+}
+
+#[test]
+fn what_another_version_has_published_is_counted_and_left_out() {
+    let redis = Redis::start();
+    let (limiter, limit) = (connect(syncing(), &redis.url()), fresh(1));
+    check(&limiter, &limit, "ada");
+    // As version 0.1 writes them.
+    for command in [
+        "ZADD KEY:processes 9000000000000 cfc59fd1546cac65",
+        "SET KEY:process:cfc59fd1546cac65 version=0.1.0&host=vm&pid=6363&started=1798678169545653&policy=340e",
+        "SET KEY:policy:340e trusted_hops=0",
+    ] {
+        redis.run(&command.replace("KEY", "ratelimit:1:{fleet}"));
+    }
+    top_with(&limiter, &limit, 1, 0);
+    let status = block_on(limiter.status()).unwrap();
+    assert_eq!(
+        (
+            status.processes().len(),
+            status.rules().len(),
+            status.unreadable()
+        ),
+        (1, 1, 1)
+    );
+}
+
+#[test]
+#[ignore = "a measurement, which needs a release build"]
+fn measure_what_a_thousand_busy_rules_publish() {
+    let redis = Redis::start();
+    let limiter = connect(patient().on_outage(OnOutage::Allow), &redis.url());
+    // Their checks are refused from memory, so all that is sent is what is published.
+    let limits = Vec::from_iter((0..1_000).map(|_| fresh(0)));
+    let round = |second: u64| {
+        for (request, limit) in
+            (0..200).flat_map(|request| limits.iter().map(move |limit| (request, limit)))
+        {
+            let uid = if request % 5 == 0 {
+                0
+            } else {
+                (second * 200 + request) % 150
+            };
+            _ = block_on(limiter.check(limit, uid.to_string()));
+        }
+    };
+    let sent = || {
+        redis
+            .info("total_net_input_bytes")
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+    };
+    (0..3).for_each(round);
+    let (start, before) = (Instant::now(), sent());
+    for second in 0..20 {
+        round(second);
+        thread::sleep((start + Duration::from_secs(second + 1)) - Instant::now());
+    }
+    let rate = (sent() - before) / start.elapsed().as_secs_f64();
+    let top = block_on(limiter.top()).unwrap();
+    let found = top.iter().filter(|rule| {
+        rule.most_refused().first().map(TopEntry::handle) == Some(limiter.handle("0"))
+    });
+    eprintln!(
+        "{rate:.0} bytes a second; {} rules name their busiest uid",
+        found.count()
+    );
 }
 
 #[test]

@@ -9,7 +9,7 @@ use ratelimit_core::internal::lock;
 use serde::{Deserialize, Serialize};
 
 use super::{Overrides, failed};
-use crate::{Error, fleet::monitoring::HOST_NAME, store::redis::HISTORY_LENGTH};
+use crate::{Error, fleet::published::HOST_NAME, store::redis::HISTORY_LENGTH};
 
 /// Each process holds the reason of every override and block.
 const MAX_CHARACTERS: usize = 500;

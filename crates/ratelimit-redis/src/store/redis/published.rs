@@ -4,8 +4,8 @@
 //! |---|---|
 //! | `process:ID` | A process's document. The sync's `processes` says which are alive |
 //! | `policy:ID` | A policy's document, shared by the processes that have it |
-//! | `traffic:ID` | One process's busiest and most refused uids in one period |
-//! | `traffic` | The ids of those periods |
+//! | `top:ID` | One process's busiest and most refused uids in one period, as a hash by rule |
+//! | `top` | The ids of those periods |
 
 use std::{
     sync::{Arc, LazyLock},
@@ -14,8 +14,12 @@ use std::{
 
 use redis::Value;
 
-use super::{Redis, ScriptError, script::Script, sync::PROCESSES};
-use crate::transport::{Error, Kind};
+use super::{
+    Redis, ScriptError,
+    script::Script,
+    sync::{PROCESSES, argument, fields},
+};
+use crate::transport::Kind;
 
 static PUBLISH_PROCESS: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/publish_process.lua").into()));
@@ -29,56 +33,68 @@ static READ_IDS: LazyLock<Script> =
 static READ_TEXTS: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/read_texts.lua").into()));
 
+static READ_TRAFFIC: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/read_traffic.lua").into()));
+
 /// Few enough that one call does not hold up the fleet's checks.
-const TEXTS_PER_CALL: usize = 32;
+const KEYS_PER_CALL: usize = 16;
 
 /// A policy's document, and the id under which it is stored.
+#[derive(Debug)]
 pub(crate) struct PolicyText {
     pub(crate) id: String,
     pub(crate) text: String,
 }
 
 impl Redis {
-    /// Stores a process's document. Its policies are sent only if Redis lacks one.
+    /// Stores a process's document, and its policies if Redis lacks one. With no document, it only
+    /// renews the keys, and returns whether Redis had them all.
     pub(crate) async fn publish_process(
         &self,
         process: u64,
-        document: &str,
+        document: Option<&str>,
         policies: &[Arc<PolicyText>],
         lifetime: Duration,
-    ) -> Result<(), ScriptError> {
+    ) -> Result<bool, ScriptError> {
         let mut names = vec![format!("process:{process:016x}")];
         names.extend(policies.iter().map(|one| format!("policy:{}", one.id)));
-        for with_policies in [false, true] {
-            let mut arguments = vec![millis(lifetime), document.into()];
-            let texts = policies.iter().map(|policy| &*policy.text);
-            arguments.extend(texts.map(|text| if with_policies { text } else { "" }.into()));
-            if self.run(&PUBLISH_PROCESS, &names, arguments).await? != Value::Int(0) {
-                break;
-            }
+        let mut arguments = vec![millis(lifetime), document.unwrap_or_default().into()];
+        let is_stored: bool = fields(
+            self.run(&PUBLISH_PROCESS, &names, arguments.clone())
+                .await?,
+        )?;
+        if is_stored || document.is_none() {
+            return Ok(is_stored);
         }
-        Ok(())
+        arguments.extend(policies.iter().map(|policy| argument(&policy.text)));
+        fields(self.run(&PUBLISH_PROCESS, &names, arguments).await?)
     }
 
-    /// Stores a period of a process's traffic, in place of what it had sent for that period.
+    /// Stores some rules' traffic in one period of a process, in place of what it had sent for them.
     pub(crate) async fn publish_traffic(
         &self,
         process: u64,
         period: u64,
-        text: &str,
+        rules: &[(Box<str>, String)],
         lifetime: Duration,
     ) -> Result<(), ScriptError> {
         let id = format!("{process:016x}:{period}");
-        let names = ["traffic".into(), format!("traffic:{id}")];
-        let arguments = vec![id.into(), millis(lifetime), text.into()];
-        self.run(&PUBLISH_TRAFFIC, &names, arguments).await?;
-        Ok(())
+        let names = ["top".into(), format!("top:{id}")];
+        let mut arguments = vec![id.into(), millis(lifetime)];
+        arguments.extend(
+            rules
+                .iter()
+                .flat_map(|(rule, text)| [argument(rule), argument(text)]),
+        );
+        self.run(&PUBLISH_TRAFFIC, &names, arguments)
+            .await
+            .map(drop)
     }
 
     /// The documents of the processes that are alive.
     pub(crate) async fn read_processes(&self) -> Result<Vec<String>, ScriptError> {
         let (ids, mut documents) = (self.read_ids(PROCESSES).await?, Vec::new());
-        self.read_texts("process", &ids, |_, text| documents.push(text))
+        self.read_texts(&READ_TEXTS, "process", &ids, |_, text| documents.push(text))
             .await?;
         Ok(documents)
     }
@@ -89,31 +105,32 @@ impl Redis {
         ids: &[String],
         each: impl FnMut(&str, String),
     ) -> Result<(), ScriptError> {
-        self.read_texts("policy", ids, each).await
+        self.read_texts(&READ_TEXTS, "policy", ids, each).await
     }
 
     /// Calls `each` with every period of traffic that has not expired.
     pub(crate) async fn read_traffic(&self, mut each: impl FnMut(&str)) -> Result<(), ScriptError> {
-        let ids = self.read_ids("traffic").await?;
-        self.read_texts("traffic", &ids, |_, text| each(&text))
+        let ids = self.read_ids("top").await?;
+        self.read_texts(&READ_TRAFFIC, "top", &ids, |_, text| each(&text))
             .await
     }
 
     async fn read_ids(&self, name: &str) -> Result<Vec<String>, ScriptError> {
-        let reply = self.run(&READ_IDS, &[name.into()], Vec::new()).await?;
-        Ok(texts(reply)?.flatten().collect())
+        fields(self.run(&READ_IDS, &[name.into()], Vec::new()).await?)
     }
 
     async fn read_texts(
         &self,
+        script: &'static Script,
         kind: &str,
         ids: &[String],
         mut each: impl FnMut(&str, String),
     ) -> Result<(), ScriptError> {
-        for ids in ids.chunks(TEXTS_PER_CALL) {
+        for ids in ids.chunks(KEYS_PER_CALL) {
             let names: Vec<_> = ids.iter().map(|id| format!("{kind}:{id}")).collect();
-            let reply = self.run(&READ_TEXTS, &names, Vec::new()).await?;
-            for (id, text) in ids.iter().zip(texts(reply)?) {
+            let reply = self.run(script, &names, Vec::new()).await?;
+            // A key may have expired since it was listed.
+            for (id, text) in ids.iter().zip(fields::<Vec<Option<String>>>(reply)?) {
                 if let Some(text) = text {
                     each(id, text);
                 }
@@ -134,16 +151,5 @@ impl Redis {
 }
 
 fn millis(span: Duration) -> Vec<u8> {
-    span.as_millis().max(1).to_string().into()
-}
-
-/// A list's items, with `None` for a key that has expired.
-fn texts(reply: Value) -> Result<impl Iterator<Item = Option<String>>, ScriptError> {
-    let Value::Array(items) = reply else {
-        return Err(ScriptError::Refused(Error::UnexpectedReply));
-    };
-    Ok(items.into_iter().map(|item| match item {
-        Value::BulkString(bytes) => String::from_utf8(bytes).ok(),
-        _ => None,
-    }))
+    argument(span.as_millis().max(1))
 }

@@ -38,6 +38,7 @@ local commands = {
   { 'HGET', key, '' },
   { 'HMGET', key, '' },
   { 'HGETALL', key },
+  { 'HVALS', key },
   { 'HSCAN', key, 0 },
   { 'HDEL', key, '' },
 }

@@ -10,30 +10,26 @@
 //! HANDLE    COUNT  WEIGHT  [NAME]
 //! ```
 
-use std::fmt;
+use std::fmt::Write;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use super::sketch::{Entry, Sketch};
-use crate::{Limit, UidHandle};
+use crate::UidHandle;
 
-/// With this many entries no count is off by more than 1/129 of the total, which is under 1%.
-const PUBLISHED_ENTRIES: usize = 128;
+/// About how long a line is, without a name.
+const LINE_BYTES: usize = 32;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
-pub(crate) struct Traffic {
+pub(super) struct Traffic {
     pub(super) rule: Box<str>,
     pub(super) is_shadow: bool,
-    pub(crate) checks: Sketch,
-    pub(crate) refusals: Sketch,
+    pub(super) checks: Sketch,
+    pub(super) refusals: Sketch,
 }
 
 impl Traffic {
-    pub(crate) fn of(limit: &Limit) -> Self {
-        Self::new(limit.name(), limit.is_shadow())
-    }
-
     pub(super) fn new(rule: &str, is_shadow: bool) -> Self {
         Self {
             rule: rule.into(),
@@ -44,10 +40,32 @@ impl Traffic {
     }
 
     /// Adds the same rule's later traffic.
-    pub(crate) fn merge(&mut self, later: Self) {
+    pub(super) fn merge(&mut self, later: Self) {
         self.is_shadow = later.is_shadow;
         self.checks.merge(later.checks);
         self.refusals.merge(later.refusals);
+    }
+
+    /// Its text, with at most `length` uids in each list.
+    pub(super) fn to_text(&self, length: usize) -> String {
+        let mode = if self.is_shadow { "shadow" } else { "enforce" };
+        let mut text = format!("rule\t{}\t{mode}\n", self.rule);
+        for (list, sketch) in [("checks", &self.checks), ("refusals", &self.refusals)] {
+            let cutoff = sketch.cutoff(length);
+            _ = writeln!(text, "{list}\t{}\t{}", sketch.total, sketch.error + cutoff);
+            for (uid, entry) in sketch.entries.iter().filter(|(_, e)| e.weight > cutoff) {
+                let (handle, weight) = (UidHandle(*uid), entry.weight - cutoff);
+                let name = percent_encode(sketch.names.get(uid).map_or(&[], |name| name), ESCAPED);
+                _ = writeln!(text, "{handle}\t{}\t{weight}\t{name}", entry.count);
+            }
+        }
+        text
+    }
+
+    /// About how many bytes [`to_text`](Self::to_text) gives.
+    pub(super) fn size(&self, length: usize) -> usize {
+        let lines = |sketch: &Sketch| 1 + sketch.entries.len().min(length);
+        LINE_BYTES * (lines(&self.checks) + lines(&self.refusals))
     }
 
     /// Reads the traffic of any number of rules.
@@ -88,21 +106,4 @@ fn parse_line(columns: &[&str], sketch: &mut Sketch) -> Option<()> {
         sketch.names.insert(uid, percent_decode_str(name).collect());
     }
     Some(())
-}
-
-impl fmt::Display for Traffic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mode = if self.is_shadow { "shadow" } else { "enforce" };
-        writeln!(f, "rule\t{}\t{mode}", self.rule)?;
-        for (list, sketch) in [("checks", &self.checks), ("refusals", &self.refusals)] {
-            let cutoff = sketch.cutoff(PUBLISHED_ENTRIES);
-            writeln!(f, "{list}\t{}\t{}", sketch.total, sketch.error + cutoff)?;
-            for (uid, entry) in sketch.entries.iter().filter(|(_, e)| e.weight > cutoff) {
-                let (handle, weight) = (UidHandle(*uid), entry.weight - cutoff);
-                let name = percent_encode(sketch.names.get(uid).map_or(&[], |name| name), ESCAPED);
-                writeln!(f, "{handle}\t{}\t{weight}\t{name}", entry.count)?;
-            }
-        }
-        Ok(())
-    }
 }

@@ -20,7 +20,7 @@ const MAX_NAME: usize = 128;
 type Name = SmallVec<[u8; 64]>;
 
 #[derive(Default)]
-pub(crate) struct Sketch {
+pub(super) struct Sketch {
     pub(super) entries: IndexMap<Digest, Entry, RandomState>,
     /// The position of the entry that was counted last, which saves a lookup when its uid repeats.
     last: usize,
@@ -42,7 +42,7 @@ pub(super) struct Entry {
 impl Sketch {
     /// Counts an event. `name` is the uid itself, if it may be shown.
     #[inline]
-    pub(crate) fn add(&mut self, uid: Digest, name: Option<&[u8]>) {
+    pub(super) fn add(&mut self, uid: Digest, name: Option<&[u8]>) {
         self.total += 1;
         match self.entries.get_index_mut(self.last) {
             Some((last, entry)) if *last == uid => {

@@ -2,8 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{Traffic, sketch::Sketch};
-use crate::UidHandle;
+use super::{sketch::Sketch, traffic::Traffic};
+use crate::{
+    UidHandle,
+    store::redis::{Redis, ScriptError},
+};
 
 /// How many uids a list has, unless more of them may have 1% of the total.
 const LISTED: usize = 100;
@@ -82,7 +85,8 @@ impl TopEntry {
         self.count
     }
 
-    /// The uid had at most this many. It is less than 1% of the total above [`count`](Self::count).
+    /// The uid had at most this many. It is less than 1% of the total above [`count`](Self::count),
+    /// unless a process had so many busy rules that it cut its lists short.
     pub fn at_most(&self) -> u64 {
         self.at_most
     }
@@ -93,12 +97,18 @@ impl TopEntry {
     }
 }
 
+pub(crate) async fn read_top(redis: &Redis) -> Result<Vec<RuleTop>, ScriptError> {
+    let mut reader = TopReader::default();
+    redis.read_traffic(|text| reader.add(text)).await?;
+    Ok(reader.finish())
+}
+
 /// Adds up what the processes have published.
 #[derive(Default)]
-pub(crate) struct TopReader(BTreeMap<Box<str>, Traffic>);
+pub(super) struct TopReader(BTreeMap<Box<str>, Traffic>);
 
 impl TopReader {
-    pub(crate) fn add(&mut self, text: &str) {
+    pub(super) fn add(&mut self, text: &str) {
         for traffic in Traffic::parse_all(text) {
             let sum = self.0.entry(traffic.rule);
             let sum = sum.or_insert_with_key(|rule| Traffic::new(rule, true));
@@ -109,7 +119,7 @@ impl TopReader {
     }
 
     /// The rules, by refusals and then by checks.
-    pub(crate) fn finish(self) -> Vec<RuleTop> {
+    pub(super) fn finish(self) -> Vec<RuleTop> {
         let rules = self.0.into_values().map(|traffic| RuleTop {
             limit_name: traffic.rule.into(),
             is_shadow: traffic.is_shadow,
@@ -163,7 +173,7 @@ mod tests {
                 }
                 sum.merge(traffic);
             }
-            reader.add(&sum.to_string());
+            reader.add(&sum.to_text(128));
         }
         reader.finish().remove(0)
     }
@@ -222,7 +232,10 @@ mod tests {
         let mut traffic = Traffic::new("api", false);
         traffic.refusals.add(digest(1), Some(name.as_bytes()));
         let mut reader = TopReader::default();
-        reader.add(&format!("@\n\nchecks\tx\n{traffic}later\t1\t1\n"));
+        reader.add(&format!(
+            "@\n\nchecks\tx\n{}later\t1\t1\n",
+            traffic.to_text(128)
+        ));
         let rules = reader.finish();
         assert_eq!((rules.len(), rules[0].refusals), (1, 1));
         assert_eq!(rules[0].most_refused[0].uid(), Some(name.as_bytes()));

@@ -10,11 +10,11 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use ratelimit_core::internal::lock;
 
-use super::direct_limits::{MAX_NAMES, MAX_QUOTAS, is_direct};
-use crate::{
-    Limit, fleet::monitoring::Traffic, limit::limit_options, support::striped::thread_number,
-    uid::digest::Digest,
+use super::{
+    direct_limits::{MAX_NAMES, MAX_QUOTAS, is_direct},
+    traffic::Traffic,
 };
+use crate::{Limit, limit::limit_options, support::striped::thread_number, uid::digest::Digest};
 
 /// Up to this many threads each have a lock to themselves.
 const STRIPES: usize = 64;
@@ -100,7 +100,7 @@ impl Rules {
         }
         self.direct += usize::from(is_direct);
         let recorded = Recorded {
-            traffic: Traffic::of(limit),
+            traffic: Traffic::new(limit.name(), limit.is_shadow()),
             is_direct,
             limits: Vec::new(),
         };

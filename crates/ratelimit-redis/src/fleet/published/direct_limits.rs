@@ -5,12 +5,7 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use crate::{
-    Limit,
-    fleet::monitoring::{Fields, describe_limit},
-    limit::limit_options,
-    uid::digest::Digest,
-};
+use crate::{Limit, limit::limit_options, uid::digest::Digest};
 
 pub(super) const MAX_NAMES: usize = 1_000;
 
@@ -30,7 +25,7 @@ pub(super) fn is_direct(limit: &Limit) -> bool {
 pub(super) struct DirectLimits {
     /// Each name's limits, and when each was last checked.
     by_name: IndexMap<Digest, Vec<(Limit, Instant)>>,
-    /// Whether [`describe`](Self::describe) has changed since this was last reset.
+    /// Whether [`iter`](Self::iter) has changed since this was last reset.
     pub(super) has_changed: bool,
 }
 
@@ -65,9 +60,8 @@ impl DirectLimits {
         }
     }
 
-    pub(super) fn describe(&self) -> impl Iterator<Item = Fields> {
-        let limits = self.by_name.values().flatten();
-        limits.map(|(limit, _)| describe_limit(limit, &[]))
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Limit> {
+        self.by_name.values().flatten().map(|(limit, _)| limit)
     }
 }
 
@@ -87,7 +81,7 @@ mod tests {
         for name in 0..2 * MAX_NAMES {
             limits.add(limit(name, 1), start);
         }
-        assert_eq!(limits.describe().count(), MAX_NAMES);
+        assert_eq!(limits.iter().count(), MAX_NAMES);
 
         limits.make_room(start + IDLE);
         limits.add(limit("sms", 1), start + IDLE);
@@ -98,8 +92,10 @@ mod tests {
     fn a_quota_that_was_replaced_is_forgotten() {
         let (mut limits, start) = (DirectLimits::default(), Instant::now());
         let quotas = |limits: &DirectLimits| -> Vec<String> {
-            let lines = limits.describe();
-            lines.filter_map(|line| line.parsed("quota")).collect()
+            limits
+                .iter()
+                .map(|limit| limit.quota().to_string())
+                .collect()
         };
         limits.add(limit("sms", 1), start);
         limits.add(limit("sms", 2), start + IDLE / 2);
