@@ -31,9 +31,9 @@ impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
 /// A connection to one server.
 pub struct Connection {
     socket: BufReader<Pin<Box<dyn Socket>>>,
+    /// What the socket has yet to take.
     output: Vec<u8>,
-    /// How much of `output` the socket has taken.
-    written: usize,
+    is_flushed: bool,
     /// Keeps its place in a reply that has come in part.
     decoder: Decoder<AnySendSyncPartialState, PointerOffset<[u8]>>,
     /// One for each pipeline that has been sent and not answered.
@@ -54,7 +54,7 @@ impl Connection {
         Self {
             socket: BufReader::new(Box::pin(socket)),
             output: Vec::new(),
-            written: 0,
+            is_flushed: true,
             decoder: Decoder::new(),
             owed: VecDeque::new(),
             replies: Vec::new(),
@@ -66,6 +66,7 @@ impl Connection {
         for command in pipeline.cmd_iter() {
             command.write_packed_command(&mut self.output);
         }
+        self.is_flushed = false;
         let count = pipeline.len();
         self.owed.push_back(Owed { count, aside });
     }
@@ -74,10 +75,10 @@ impl Connection {
     /// is the end of the connection.
     pub(crate) fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<Value>, Error>> {
         // Reading finds a broken socket too, after the replies that came before the break.
-        if !self.output.is_empty() && self.poll_write(cx).is_ready() {
+        if !self.is_flushed && self.poll_write(cx).is_ready() {
             self.output.clear();
             self.output.shrink_to(KEPT_CAPACITY);
-            self.written = 0;
+            self.is_flushed = true;
         }
         loop {
             let Some(owed) = self.owed.front() else {
@@ -117,11 +118,10 @@ impl Connection {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.written < self.output.len() {
-            let rest = &self.output[self.written..];
-            match ready!(Pin::new(&mut self.socket).poll_write(cx, rest))? {
+        while !self.output.is_empty() {
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.output))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => self.written += count,
+                count => drop(self.output.drain(..count)),
             }
         }
         Pin::new(&mut self.socket).poll_flush(cx)

@@ -50,7 +50,10 @@ impl<P: Protocol> Pipeline<P> {
         is_sharded: bool,
         now: Instant,
     ) -> Option<Self> {
-        let (mut calls, mut weight) = (Vec::<Call<P>>::new(), 0);
+        if jobs.is_empty() {
+            return None;
+        }
+        let (mut calls, mut weight) = (Vec::<Call<P>>::with_capacity(1), 0);
         let mut earlier_calls = HashMap::default();
         while let Some(job) = jobs.pop_front() {
             if job.request.is_abandoned() {
@@ -106,6 +109,11 @@ impl<P: Protocol> Pipeline<P> {
         };
         pipeline.find_deadline();
         Some(pipeline)
+    }
+
+    /// How many calls it has.
+    pub(crate) fn len(&self) -> usize {
+        self.calls.len()
     }
 
     pub(crate) fn is_background(&self) -> bool {

@@ -41,8 +41,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// attempt which hangs does not delay recovery past 2 s.
 pub(crate) const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(1_200);
 
-/// While only some calls fail, the node is probed again no more often than this.
-const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+/// A node whose calls can fail alone is probed again once all have failed for this long.
+const MAX_FAILING: Duration = Duration::from_secs(1);
 
 /// After this many redirects the nodes disagree, and a job pauses before each further one.
 const QUICK_REDIRECTS: u8 = 3;
@@ -112,8 +112,8 @@ pub struct Session<P: Protocol> {
     rerouted: VecDeque<(Instant, Job<P::Request>, Option<Redirect>)>,
     /// Since when a check has waited for Redis, and Redis has said nothing.
     silent_since: Instant,
-    /// Before this, a failed call is no reason for a new probe.
-    next_probe: Instant,
+    /// Since when every call has failed.
+    failing_since: Option<Instant>,
     timer: Timer,
 }
 
@@ -137,7 +137,7 @@ impl<P: Protocol> Session<P> {
             in_flight: VecDeque::new(),
             rerouted: VecDeque::new(),
             silent_since: now,
-            next_probe: now,
+            failing_since: None,
         }
     }
 
@@ -261,7 +261,12 @@ impl<P: Protocol> Session<P> {
         // An error from a server that is being left says nothing of the next one.
         let is_open = is_in_use && matches!(self.state, State::Open { .. });
         let mut may_fail = is_open && !pipeline.is_background();
-        for (fault, jobs) in pipeline.answer(replies, &self.network.protocol, now) {
+        let calls = pipeline.len();
+        let faults = pipeline.answer(replies, &self.network.protocol, now);
+        if may_fail && faults.len() < calls {
+            self.failing_since = None;
+        }
+        for (fault, jobs) in faults {
             match &fault {
                 // Before the jobs fail, so that no caller sees the failure without the outage.
                 Fault::Outage(cause) if mem::take(&mut may_fail) => self.handle_error(cause, now),
@@ -448,8 +453,8 @@ impl<P: Protocol> Session<P> {
     }
 
     /// Where a call has one hash tag, its error may be of that tag alone: of one server behind a
-    /// proxy, or of a key whose slot is moving. Then the probe of a new connection decides whether
-    /// there is an outage.
+    /// proxy, or of a key whose slot is moving. If no other call works either, the probe of a new
+    /// connection decides whether there is an outage.
     fn handle_error(&mut self, cause: &Error, now: Instant) {
         let node = &self.member.node;
         let is_of_node = self.member.shard.is_some() && cause.is_outage();
@@ -463,8 +468,8 @@ impl<P: Protocol> Session<P> {
         // A direct connection is left, so that the node's own session meets the next error.
         if self.is_direct {
             self.leave(now);
-        } else if self.next_probe <= now {
-            self.next_probe = now + PROBE_INTERVAL;
+        } else if *self.failing_since.get_or_insert(now) + MAX_FAILING <= now {
+            self.failing_since = None;
             self.handle_replaced(now);
         }
     }
@@ -508,23 +513,22 @@ impl<P: Protocol> Session<P> {
     /// When the next job to be sent was queued, and its deadline.
     fn first_unsent(&self) -> Option<(Instant, Instant)> {
         let staged = self.staged.front().map(|job| (job.queued, job.deadline));
-        let queued = (!self.is_direct)
-            .then(|| self.member.node.first())
-            .flatten();
-        staged
-            .into_iter()
-            .chain(queued)
-            .min_by_key(|(_, deadline)| *deadline)
+        if self.is_direct {
+            return staged;
+        }
+        let both = staged.into_iter().chain(self.member.node.first());
+        both.min_by_key(|(_, deadline)| *deadline)
     }
 
     /// The earliest time at which a job, or Redis's silence, is overdue.
     fn deadline(&self) -> Option<Instant> {
+        let unsent = self.first_unsent().map(|(_, deadline)| deadline);
+        if self.foreground().next().is_none() {
+            return unsent;
+        }
         let silence = self.silent_since + self.member.node.timeout;
-        let sent = self
-            .foreground()
-            .map(|sent| sent.deadline.map_or(silence, |due| due.min(silence)));
-        sent.chain(self.first_unsent().map(|(_, deadline)| deadline))
-            .min()
+        let sent = self.foreground().filter_map(|sent| sent.deadline);
+        Some(sent.fold(unsent.map_or(silence, |due| due.min(silence)), Instant::min))
     }
 
     fn background_deadline(&self) -> Option<Instant> {

@@ -171,3 +171,28 @@ fn changes_have_more_calls_in_flight_than_checks_and_leave_the_checks_theirs() {
     driver.run_for(Duration::ZERO);
     assert_eq!(driver.commands_sent, 128 * 64);
 }
+
+#[test]
+fn a_sharded_endpoint_keeps_its_connection_for_as_long_as_some_calls_work() {
+    const REFUSED: &str = "-ERR Connection refused";
+    let mut driver = Driver::new();
+    let call = |driver: &mut Driver, reply| {
+        let caller = driver.enqueue(Kind::Check);
+        driver.run_for(TIMEOUT / 2);
+        driver.reply(0, reply);
+        caller.so_far()
+    };
+    call(&mut driver, "-CROSSSLOT Keys don't hash to the same slot");
+    driver.reply(0, ":1");
+    let first = driver.open.clone();
+    for _ in 0..100 {
+        assert_eq!(
+            call(&mut driver, REFUSED),
+            [Told::Failed(Failure::Unavailable)]
+        );
+        assert_eq!(call(&mut driver, ":1"), [Told::Count(1)]);
+    }
+    assert_eq!(driver.open, first);
+    (0..9).for_each(|_| _ = call(&mut driver, REFUSED));
+    assert_ne!(driver.open, first);
+}
