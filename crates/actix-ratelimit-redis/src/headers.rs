@@ -1,8 +1,9 @@
 use std::cell::RefCell;
 
-use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
+use actix_web::http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use ratelimit_http::internal::ResponseHeaders;
 
+// The methods are inlined so that each name is matched at compile time.
 pub(crate) struct Headers<'a>(pub(crate) &'a mut HeaderMap);
 
 impl ResponseHeaders for Headers<'_> {
@@ -10,18 +11,20 @@ impl ResponseHeaders for Headers<'_> {
         self.0.get(header_name(name)).map(HeaderValue::as_bytes)
     }
 
+    #[inline(always)]
     fn set(&mut self, name: &'static str, value: &[u8]) {
         if let Some(value) = header_value(name, value) {
             self.0.insert(header_name(name), value);
         }
     }
 
+    #[inline(always)]
     fn set_static(&mut self, name: &'static str, value: &'static str) {
         let value = HeaderValue::from_static(value);
         self.0.insert(header_name(name), value);
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, name: &'static str, value: &[u8]) {
         if let Some(value) = header_value(name, value) {
             self.0.append(header_name(name), value);
@@ -31,18 +34,20 @@ impl ResponseHeaders for Headers<'_> {
 
 /// `HeaderName::from_static` checks its text on each call, so the default style's names are checked
 /// at compile time.
-#[inline]
+#[inline(always)]
 fn header_name(name: &'static str) -> HeaderName {
     match name {
         "ratelimit" => const { HeaderName::from_static("ratelimit") },
         "ratelimit-policy" => const { HeaderName::from_static("ratelimit-policy") },
+        "retry-after" => RETRY_AFTER,
+        "content-type" => CONTENT_TYPE,
         _ => HeaderName::from_static(name),
     }
 }
 
 /// `RateLimit-Policy` is mostly the same from one response to the next, so each thread reuses its
 /// last one. A clone needs no allocation and no validation.
-#[inline]
+#[inline(always)]
 fn header_value(name: &'static str, value: &[u8]) -> Option<HeaderValue> {
     thread_local! {
         static LAST_POLICY: RefCell<HeaderValue> = const { RefCell::new(HeaderValue::from_static("")) };

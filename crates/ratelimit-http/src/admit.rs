@@ -4,23 +4,18 @@ use std::{
     fmt, mem,
     net::IpAddr,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use ratelimit_redis::{
-    Check, Decision, Error, Limiter,
-    internal::{Checking, InForce, has_override, limit_options, overrides_loaded, start},
+    Decision, Error, Limiter,
+    internal::{Checking, InForce, Record, overrides_loaded},
 };
-use smallvec::SmallVec;
 
-use crate::{
-    Gate, RejectionInfo, RequestInfo,
-    guard::ResponseGuard,
-    request::RequestView,
-    select::{Charge, Charges},
-};
+use crate::{Gate, RejectionInfo, RequestInfo, guard::ResponseGuard, request::RequestView};
 
 type Answer = Result<ResponseGuard, RejectionInfo>;
+type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// Starts to decide a request under the policy in force.
 pub fn admit(gate: &Gate, request: &dyn RequestView) -> Admitting {
@@ -29,18 +24,30 @@ pub fn admit(gate: &Gate, request: &dyn RequestView) -> Admitting {
     if policy.excepts(&request) {
         return Admitting::ready(Ok(ResponseGuard::default()));
     }
-    let limiter = gate.limiter();
+    let (limiter, mut record) = (gate.limiter(), Record::default());
     let in_force = InForce::of(limiter);
     if in_force.has_blocks() && is_blocked(limiter, request.address()) {
         return Admitting::ready(Err(RejectionInfo::blocked()));
     }
-    match policy.select(&request, in_force) {
-        Ok(charges) if in_force.is_loading() => {
-            charge_once_loaded(limiter.clone(), charges, request.address_quietly())
-        }
-        Ok(charges) => charge(limiter, charges),
-        Err(rejection) => Admitting::ready(Err(rejection)),
+    if let Err(rejection) = policy.select(&request, limiter, &mut record) {
+        return Admitting::ready(Err(rejection));
     }
+    let may_wait = record.may_wait();
+    let state = if in_force.is_loading() {
+        State::Loading(Box::pin(check_once_loaded(
+            limiter.clone(),
+            record,
+            request.address_quietly(),
+        )))
+    } else if record.is_empty() {
+        State::Ready(Ok(ResponseGuard::default()))
+    } else {
+        match record.check(limiter) {
+            Checking::Ready(decision) => State::Ready(answer(decision)),
+            Checking::Pending(decision) => State::Checking(decision),
+        }
+    };
+    Admitting { state, may_wait }
 }
 
 /// A request with no address passes, so that one block cannot shut out every client.
@@ -49,130 +56,65 @@ fn is_blocked(limiter: &Limiter, address: Option<IpAddr>) -> bool {
 }
 
 /// Holds one of a new process's first requests until the overrides and blocks are known.
-#[cold]
-fn charge_once_loaded(limiter: Limiter, charges: Charges, address: Option<IpAddr>) -> Admitting {
-    let may_wait = may_wait(&charges);
-    let answer = Box::pin(async move {
-        overrides_loaded(&limiter).await;
-        if is_blocked(&limiter, address) {
-            return Err(RejectionInfo::blocked());
-        }
-        charge(&limiter, charges).await
-    });
-    Admitting(State::Loading { answer, may_wait })
+async fn check_once_loaded(limiter: Limiter, record: Record, address: Option<IpAddr>) -> Answer {
+    overrides_loaded(&limiter).await;
+    if is_blocked(&limiter, address) {
+        return Err(RejectionInfo::blocked());
+    }
+    answer(record.check(&limiter).await)
 }
 
 #[inline]
-fn charge(limiter: &Limiter, mut charges: Charges) -> Admitting {
-    if charges.iter().any(|charge| charge.needs_override) {
-        charges.retain(|charge| {
-            !charge.needs_override || has_override(limiter, &charge.resolved.limit, &charge.uid)
-        });
-    }
-    if charges.is_empty() {
-        return Admitting::ready(Ok(ResponseGuard::default()));
-    }
-    match start_checks(limiter, &charges).try_ready() {
-        Ok(decision) => Admitting::ready(conclude(decision, charges, limiter)),
-        Err(checking) => Admitting(State::Checking {
-            checking,
-            charges,
-            limiter: limiter.clone(),
-        }),
-    }
-}
-
-fn start_checks(limiter: &Limiter, charges: &[Charge]) -> Checking {
-    // For so few items, `push` takes far fewer instructions than `collect`.
-    let mut checks = SmallVec::<[Check<'_>; 4]>::new();
-    for charge in charges {
-        checks.push(Check::new(&charge.resolved.limit, &charge.uid).cost(charge.cost));
-    }
-    start(limiter, &checks)
-}
-
-#[inline]
-fn conclude(decision: Result<Decision, Error>, charges: Charges, limiter: &Limiter) -> Answer {
-    match decision?.into_result() {
-        Ok(receipt) => Ok(ResponseGuard::new(limiter.clone(), charges, receipt)),
-        Err(refusal) => {
-            let resolved = charges.into_iter().map(|charge| charge.resolved);
-            Err(RejectionInfo::refused(refusal, resolved.collect()))
-        }
-    }
+fn answer(decision: Result<Decision, Error>) -> Answer {
+    Ok(ResponseGuard::new(decision?.into_result()?))
 }
 
 /// The future of a request's decision.
 #[must_use]
-pub struct Admitting(State);
+pub struct Admitting {
+    state: State,
+    may_wait: bool,
+}
 
 enum State {
     Ready(Answer),
-    Loading {
-        answer: Pin<Box<dyn Future<Output = Answer> + Send>>,
-        may_wait: bool,
-    },
-    Checking {
-        checking: Checking,
-        charges: Charges,
-        limiter: Limiter,
-    },
-    Done,
+    Loading(BoxFuture<Answer>),
+    Checking(BoxFuture<Result<Decision, Error>>),
 }
 
 impl Admitting {
     fn ready(answer: Answer) -> Self {
-        Self(State::Ready(answer))
+        Self {
+            state: State::Ready(answer),
+            may_wait: false,
+        }
     }
 
     /// The answer, if it needed no I/O.
     #[inline]
-    #[expect(clippy::result_large_err, reason = "the point is not to allocate")]
     pub fn try_ready(self) -> Result<Answer, Self> {
-        match self.0 {
+        match self.state {
             State::Ready(answer) => Ok(answer),
-            state => Err(Self(state)),
+            _ => Err(self),
         }
     }
 
     /// Whether a rule's `max_wait` may hold the request for longer than a call to Redis takes.
     pub fn may_wait(&self) -> bool {
-        match &self.0 {
-            State::Loading { may_wait, .. } => *may_wait,
-            State::Checking { charges, .. } => may_wait(charges),
-            State::Ready(_) | State::Done => false,
-        }
+        self.may_wait
     }
-}
-
-fn may_wait(charges: &[Charge]) -> bool {
-    charges.iter().any(|charge| {
-        let options = limit_options(&charge.resolved.limit);
-        options.max_wait.is_some() && options.is_enforced()
-    })
 }
 
 impl Future for Admitting {
     type Output = Answer;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer> {
-        if let State::Loading { answer, .. } = &mut self.0 {
-            return answer.as_mut().poll(cx);
-        }
-        if let State::Checking {
-            checking,
-            charges,
-            limiter,
-        } = &mut self.0
-        {
-            let decision = ready!(Pin::new(checking).poll(cx));
-            let answer = conclude(decision, mem::take(charges), limiter);
-            self.0 = State::Done;
-            return Poll::Ready(answer);
-        }
-        match mem::replace(&mut self.0, State::Done) {
-            State::Ready(answer) => Poll::Ready(answer),
-            _ => panic!("polled after completion"),
+        match &mut self.state {
+            State::Ready(answer) => {
+                Poll::Ready(mem::replace(answer, Err(RejectionInfo::misconfigured())))
+            }
+            State::Loading(answer) => answer.as_mut().poll(cx),
+            State::Checking(decision) => decision.as_mut().poll(cx).map(answer),
         }
     }
 }

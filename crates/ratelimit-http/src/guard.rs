@@ -3,18 +3,16 @@
 use std::{
     collections::BTreeSet,
     fmt, mem,
-    pin::Pin,
-    sync::{Arc, Mutex, PoisonError, atomic::Ordering::Relaxed},
+    sync::{Arc, Mutex, PoisonError},
     task::{Context, Poll},
 };
 
-use ratelimit_redis::{Limiter, Receipt};
+use ratelimit_redis::{Receipt, Usage};
 
 use crate::{
     AdmissionInfo,
-    admission::LayerCharges,
-    response::{LimitStatus, ResponseHeaders, grpc, write_headers},
-    select::{Charge, Charges},
+    charges::LayerCharges,
+    response::{Refunds, ResponseHeaders, ResponseSettings, grpc, write_headers},
 };
 
 /// Follows an admitted request to the end of its response. Dropping it keeps the charges, and frees
@@ -37,11 +35,12 @@ pub struct ResponseGuard {
 
 impl ResponseGuard {
     #[inline]
-    pub(crate) fn new(limiter: Limiter, charges: Charges, receipt: Receipt) -> Self {
-        let (layer, may_hold_slots) = LayerCharges::new(limiter, charges, receipt);
+    pub(crate) fn new(receipt: Receipt) -> Self {
+        let layer = Arc::new(LayerCharges::new(receipt));
+        let may_hold_slots = layer.receipt.slots().next().is_some();
         Self {
-            layer: Some(layer),
             may_hold_slots,
+            layer: Some(layer),
             unsent: None,
             status_is_in_trailers: false,
         }
@@ -54,7 +53,7 @@ impl ResponseGuard {
         let Some(layer) = &mut self.layer else {
             return outer.unwrap_or_default();
         };
-        if let Some(outer) = outer
+        if let Some(AdmissionInfo(Some(outer))) = outer
             && let Some(layer) = Arc::get_mut(layer)
         {
             layer.set_outer(outer);
@@ -72,19 +71,18 @@ impl ResponseGuard {
         let Some(layer) = &self.layer else {
             return;
         };
-        let refunds_by_status = |charge: &Charge| charge.resolved.refunds.is_some();
-        if layer.charges.iter().any(refunds_by_status) {
+        if layer
+            .receipt
+            .usages()
+            .iter()
+            .any(|usage| refunds(usage).is_some())
+        {
             match grpc::status_in_head(status, headers) {
                 Some(status) => self.on_status(status),
                 None => self.status_is_in_trailers = true,
             }
         }
-        let statuses = layer.charges.iter().zip(layer.own_usages());
-        let statuses = statuses.map(|(charge, usage)| LimitStatus {
-            remaining: charge.remaining.load(Relaxed),
-            ..LimitStatus::new(usage, &charge.resolved.policy_header)
-        });
-        write_headers(statuses, headers, false);
+        write_headers(layer.statuses(), headers, false);
         if !self.status_is_in_trailers {
             self.unsent = length.or_else(|| headers.number("content-length"));
             if self.unsent == Some(0) {
@@ -98,10 +96,10 @@ impl ResponseGuard {
         let Some(layer) = &self.layer else {
             return;
         };
-        for charge in &layer.charges {
-            match &charge.resolved.refunds {
-                Some(refunds) if refunds.covers(status) => _ = layer.settle(charge, 0),
-                Some(_) => layer.confirm(charge),
+        for (index, usage) in layer.receipt.usages().iter().enumerate() {
+            match refunds(usage) {
+                Some(refunds) if refunds.covers(status) => _ = layer.settle(index, 0),
+                Some(_) => layer.receipt.confirm(index),
                 None => {}
             }
         }
@@ -115,12 +113,7 @@ impl ResponseGuard {
         let Some(layer) = self.layer.as_ref().filter(|_| is_upgrade) else {
             return;
         };
-        let usages = layer
-            .settlements()
-            .slots
-            .as_ref()
-            .map(|slots| slots.usages().to_vec());
-        for usage in usages.unwrap_or_default() {
+        for usage in layer.receipt.slots() {
             warn_of_freed_slot(usage.limit().name());
         }
     }
@@ -132,7 +125,7 @@ impl ResponseGuard {
         let layer = self.layer.as_mut().filter(|_| self.unsent != Some(0))?;
         let is_needed = self.may_hold_slots
             || self.status_is_in_trailers
-            || Arc::get_mut(layer).is_none_or(LayerCharges::has_settlements_in_flight);
+            || Arc::get_mut(layer).is_none_or(|layer| layer.has_settlements_in_flight());
         is_needed.then_some(self)
     }
 
@@ -151,48 +144,40 @@ impl ResponseGuard {
         if let Some(code) = grpc_status.filter(|_| self.status_is_in_trailers) {
             self.on_status(grpc::http_equivalent(code));
         }
-        if let Some(slots) = self.take_slots()
-            && let Some(layer) = &self.layer
+        if let Some(layer) = self
+            .layer
+            .as_ref()
+            .filter(|_| mem::take(&mut self.may_hold_slots))
         {
-            let release = slots.release();
-            layer.settlements().in_flight.push(release);
+            layer.release_slots();
         }
     }
 
     /// Waits until every refund, settlement and release so far has arrived or failed. One that
     /// fails leaves the charge in place, and is no reason to fail the response.
+    #[inline]
     pub fn poll_settled(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(layer) = &self.layer else {
-            return Poll::Ready(());
-        };
-        let in_flight = &mut layer.settlements().in_flight;
-        in_flight.retain_mut(|settlement| Pin::new(settlement).poll(cx).is_pending());
-        if in_flight.is_empty() {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
+        (self.layer.as_ref()).map_or(Poll::Ready(()), |layer| layer.poll_settled(cx))
     }
 
     /// Whether the end of the response may have slots to free.
     pub fn may_hold_slots(&self) -> bool {
         self.may_hold_slots
     }
+}
 
-    #[inline]
-    fn take_slots(&mut self) -> Option<Box<Receipt>> {
-        if !mem::take(&mut self.may_hold_slots) {
-            return None;
-        }
-        self.layer.as_ref()?.settlements().slots.take()
-    }
+#[inline]
+fn refunds(usage: &Usage) -> Option<&Refunds> {
+    ResponseSettings::of(usage.limit())?.refunds.as_ref()
 }
 
 impl Drop for ResponseGuard {
     #[inline]
     fn drop(&mut self) {
         // The handler may keep its `AdmissionInfo`, which must not keep the slots.
-        drop(self.take_slots());
+        if let Some(layer) = self.layer.as_ref().filter(|_| self.may_hold_slots) {
+            layer.release_slots();
+        }
     }
 }
 

@@ -12,6 +12,7 @@
 mod admission;
 mod admit;
 mod caller;
+mod charges;
 mod client_ip;
 mod compile;
 mod condition;
@@ -28,7 +29,7 @@ mod policy;
 mod policy_header;
 mod published;
 mod request;
-mod resolved;
+
 mod response;
 mod route;
 mod rule;

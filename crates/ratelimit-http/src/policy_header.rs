@@ -1,7 +1,6 @@
-use ratelimit_redis::{
-    Algorithm, Limit, Quota, Usage,
-    internal::{Extension, limit_options},
-};
+use ratelimit_redis::{Algorithm, Limit, Quota, Usage, internal::Extension};
+
+use crate::response::ResponseSettings;
 
 /// The largest integer that a structured header can hold.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
@@ -26,30 +25,22 @@ pub enum HeaderStyle {
     None,
 }
 
-impl HeaderStyle {
-    /// The style that a rule stored in its limit. It is kept there so that a refusal from a
-    /// handler's own check has the policy's headers too.
-    fn of(limit: &Limit) -> Self {
-        if limit.is_shadow() {
-            return Self::None;
-        }
-        let extension = limit_options(limit).extension.as_ref();
-        let style = extension.and_then(Extension::get::<Self>);
-        style.copied().unwrap_or_default()
-    }
-}
-
 /// The part of a limit's headers that is the same for every request.
-#[derive(Clone)]
 pub(crate) struct PolicyHeader {
     pub(crate) style: HeaderStyle,
     /// Its member of `RateLimit-Policy`. It is empty if the style cannot state it.
     pub(crate) policy: String,
+    /// The start of its member of `RateLimit`.
+    pub(crate) state_start: String,
 }
 
 impl PolicyHeader {
-    pub(crate) fn new(limit: &Limit) -> Self {
-        let (style, name, quota) = (HeaderStyle::of(limit), limit.name(), limit.quota());
+    fn new(limit: &Limit) -> Self {
+        let (name, quota) = (limit.name(), limit.quota());
+        let style = match ResponseSettings::of(limit) {
+            _ if limit.is_shadow() => HeaderStyle::None,
+            settings => settings.map(|settings| settings.style).unwrap_or_default(),
+        };
         let policy = match (style, whole_window(quota)) {
             (HeaderStyle::Draft10, Some((count, window))) => {
                 format!("\"{name}\";q={count};w={window}")
@@ -61,16 +52,20 @@ impl PolicyHeader {
             (HeaderStyle::Draft6, Some((count, window))) => format!("{count};w={window}"),
             _ => String::new(),
         };
-        Self { style, policy }
+        let state_start = format!("\"{name}\";r=");
+        Self {
+            style,
+            policy,
+            state_start,
+        }
     }
 
-    /// For the limit as it applied to one uid. An unlimited uid has no headers.
-    pub(crate) fn of(usage: &Usage) -> Self {
-        if usage.is_unlimited() {
-            let (style, policy) = (HeaderStyle::None, String::new());
-            return Self { style, policy };
-        }
-        Self::new(usage.limit())
+    /// For the limit as it applied to one uid. An unlimited uid has none.
+    #[inline]
+    pub(crate) fn of(usage: &Usage) -> Option<&Self> {
+        let limit = usage.limit();
+        let header: &Self = Extension::derived(limit, || Extension::new(Self::new(limit))).get()?;
+        (header.style != HeaderStyle::None && !usage.is_unlimited()).then_some(header)
     }
 }
 

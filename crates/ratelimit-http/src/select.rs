@@ -1,35 +1,23 @@
 //! Works out what a request is to be charged.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::borrow::Cow;
 
-use ratelimit_redis::internal::{InForce, MAX_AMOUNT};
+use ratelimit_redis::{
+    Check, Limit, Limiter,
+    internal::{InForce, Record},
+};
 use smallvec::SmallVec;
 
 use crate::{
     IfMissing, RejectionInfo, RequestInfo,
-    client_ip::Ranges,
     compile::{CompiledPolicy, CompiledRule, RuleRoute},
     never_seen::NeverSeen,
-    resolved::ResolvedRule,
     response::is_grpc_call,
     route::Route,
-    uid::{Context, UidBytes, UidFault},
+    uid::{Context, UidFault},
 };
 
 const HEALTH_SERVICE: &str = "grpc.health.v1.Health";
-
-/// What one rule charges a request.
-pub(crate) struct Charge {
-    pub(crate) resolved: Arc<ResolvedRule>,
-    pub(crate) uid: UidBytes,
-    pub(crate) cost: u64,
-    /// The caller's tier is unlimited, so the rule counts only if the uid has an override.
-    pub(crate) needs_override: bool,
-    /// What the headers report. It is set on admission, and follows a refund or a settlement.
-    pub(crate) remaining: AtomicU64,
-}
-
-pub(crate) type Charges = SmallVec<[Charge; 1]>;
 
 type Matches<'a> = SmallVec<[(RuleRoute, Option<&'a Route>); 4]>;
 
@@ -40,48 +28,44 @@ impl CompiledPolicy {
         self.except.matches_strictly(&request.target)
     }
 
-    /// The charges of a request that is not excepted, in the order of the rules.
+    /// Fills in the record of a request that is not excepted, in the order of the rules.
+    #[inline]
     pub(crate) fn select(
         &self,
         request: &RequestInfo<'_>,
-        in_force: InForce,
-    ) -> Result<Charges, RejectionInfo> {
-        reject_if_blocked(request, &self.block)?;
+        limiter: &Limiter,
+        record: &mut Record,
+    ) -> Result<(), RejectionInfo> {
+        // A request with no address passes, so that one block cannot shut out every client.
+        if request.is_from(&self.block) {
+            return Err(RejectionInfo::blocked());
+        }
         if request.is_from(&self.exempt) {
-            return Ok(Charges::new());
+            return Ok(());
         }
         self.nesting_warnings.check(request);
-        let charges = self.charges(request, in_force);
+        let mut matches = Matches::new();
+        self.find_rules(request, &mut matches);
+        let selected = matches
+            .iter()
+            .try_for_each(|&(RuleRoute { rule, .. }, route)| {
+                self.rules[rule].select(&Context { request, route }, limiter, record)
+            });
         if request.needs_caller.get() {
             self.caller_warnings.caller_needed(request.view);
         }
-        charges
-    }
-
-    fn charges(
-        &self,
-        request: &RequestInfo<'_>,
-        in_force: InForce,
-    ) -> Result<Charges, RejectionInfo> {
-        let mut charges = Charges::new();
-        for (RuleRoute { rule, .. }, route) in self.matching_rules(request) {
-            if let Some(charge) = self.rules[rule].charge(&Context { request, route }, in_force)? {
-                charges.push(charge);
-            }
-        }
-        if !charges.is_empty()
+        if !record.is_empty()
             && let Some(caller) = request.caller()
         {
             self.check_own_quotas(caller);
         }
-        split_oversized_costs(&mut charges);
-        Ok(charges)
+        selected
     }
 
     /// Each rule once, with the most specific of its routes.
-    fn matching_rules(&self, request: &RequestInfo<'_>) -> Matches<'_> {
+    fn find_rules<'a>(&'a self, request: &RequestInfo<'_>, found: &mut Matches<'a>) {
         let is_health_check = is_health_check(request);
-        let mut found = Matches::new();
+
         self.index.for_each_candidate(request, |rule, route| {
             if !is_health_check || route.is_some_and(|route| route.starts_with(HEALTH_SERVICE)) {
                 found.push((rule, route));
@@ -91,75 +75,76 @@ impl CompiledPolicy {
             found.sort_unstable_by_key(|(rule_route, _)| *rule_route);
             found.dedup_by_key(|(rule_route, _)| rule_route.rule);
         }
-        found
     }
 }
 
 impl CompiledRule {
-    fn charge(
+    fn select(
         &self,
         context: &Context<'_, '_>,
-        in_force: InForce,
-    ) -> Result<Option<Charge>, RejectionInfo> {
+        limiter: &Limiter,
+        record: &mut Record,
+    ) -> Result<(), RejectionInfo> {
         let request = context.request;
         if self.except.matches_strictly(&request.target)
             || request.is_from(&self.exempt)
             || !self.conditions.iter().all(|one| one.allows_rule(context))
             || !self.predicates.iter().all(|holds| holds(request))
         {
-            return Ok(None);
+            return Ok(());
         }
-        match self.try_charge(context, in_force) {
-            Err(_) if self.resolved.limit.is_shadow() => Ok(None),
+        match self.charge(context, limiter, record) {
+            Err(_) if self.limit.is_shadow() => Ok(()),
             result => result,
         }
     }
 
-    fn try_charge(
+    fn charge(
         &self,
         context: &Context<'_, '_>,
-        in_force: InForce,
-    ) -> Result<Option<Charge>, RejectionInfo> {
+        limiter: &Limiter,
+        record: &mut Record,
+    ) -> Result<(), RejectionInfo> {
         let request = context.request;
         if !self.tiers.is_empty() {
             request.needs_caller.set(true);
         }
-        let resolved = self.resolve_for(request)?;
-        let needs_override = resolved.is_none();
-        if needs_override && !in_force.may_have_overrides() {
-            return Ok(None);
+        // In an unlimited tier, the rule counts only if the uid has an override.
+        let limit = self.resolve_for(request)?;
+        if limit.is_none() && !InForce::of(limiter).may_have_overrides() {
+            return Ok(());
         }
-        let resolved = resolved.unwrap_or_else(|| self.resolved.clone());
-        let uid = match self.uid.read(context) {
+        let uid = self.uid.read(context);
+        let uid = match &uid {
             Ok(uid) => uid,
-            Err(UidFault::Missing | UidFault::NoAddress) if needs_override => return Ok(None),
+            Err(UidFault::Missing | UidFault::NoAddress) if limit.is_none() => return Ok(()),
             // A browser sends no credentials with a preflight.
-            Err(UidFault::Missing) if request.is_preflight() => return Ok(None),
+            Err(UidFault::Missing) if request.is_preflight() => return Ok(()),
             Err(UidFault::Missing)
-                if self.if_missing == IfMissing::Skip || resolved.limit.is_shadow() =>
+                if self.if_missing == IfMissing::Skip || self.limit.is_shadow() =>
             {
                 self.note_missing_uid();
-                return Ok(None);
+                return Ok(());
             }
             Err(UidFault::Missing) => return Err(RejectionInfo::missing_uid(&self.uid.needs())),
-            Err(UidFault::Ambiguous(source)) => return Err(RejectionInfo::ambiguous_uid(&source)),
+            Err(UidFault::Ambiguous(source)) => return Err(RejectionInfo::ambiguous_uid(source)),
             Err(UidFault::NoAddress) => return Err(RejectionInfo::misconfigured()),
         };
         self.uid_seen.hit();
-        // Any larger cost gets the same answer as this one: it never fits.
-        let never_fits = MAX_AMOUNT.max(resolved.limit.quota().capacity() + 1);
-        let cost = self.costs.of(request).min(never_fits);
-        Ok(Some(Charge {
-            needs_override,
-            ..Charge::new(resolved, uid, cost)
-        }))
+        let check =
+            Check::new(limit.as_deref().unwrap_or(&self.limit), uid).cost(self.costs.of(request));
+        match limit {
+            Some(_) => record.push(limiter, check),
+            None => record.push_if_overridden(limiter, check),
+        }
+        Ok(())
     }
 
     #[inline]
     pub(crate) fn resolve_for(
         &self,
         request: &RequestInfo<'_>,
-    ) -> Result<Option<Arc<ResolvedRule>>, RejectionInfo> {
+    ) -> Result<Option<Cow<'_, Limit>>, RejectionInfo> {
         self.resolve(request.caller()).map_err(|error| {
             tracing::error!(
                 target: "ratelimit_redis",
@@ -179,44 +164,6 @@ impl CompiledRule {
                 rule = self.name(),
                 "a rule skipped all of its first {count} requests, since none had {needs}; if some should have, correct its `uid`"
             );
-        }
-    }
-}
-
-impl Charge {
-    fn new(resolved: Arc<ResolvedRule>, uid: UidBytes, cost: u64) -> Self {
-        Self {
-            resolved,
-            uid,
-            cost,
-            needs_override: false,
-            remaining: AtomicU64::new(0),
-        }
-    }
-}
-
-/// A request with no address passes, so that one block cannot shut out every client.
-fn reject_if_blocked(request: &RequestInfo<'_>, blocked: &Ranges) -> Result<(), RejectionInfo> {
-    if request.is_from(blocked) {
-        return Err(RejectionInfo::blocked());
-    }
-    Ok(())
-}
-
-/// One check cannot cost more than the largest quota holds, but the limiter adds up the checks of a
-/// counter and reports them as one usage. So the excess becomes a second charge. It goes last,
-/// which keeps the other charges in step with the usages.
-fn split_oversized_costs(charges: &mut Charges) {
-    for index in 0..charges.len() {
-        let charge = &mut charges[index];
-        if charge.cost > MAX_AMOUNT {
-            let excess = charge.cost - MAX_AMOUNT;
-            charge.cost = MAX_AMOUNT;
-            let second = Charge {
-                needs_override: charge.needs_override,
-                ..Charge::new(charge.resolved.clone(), charge.uid.clone(), excess)
-            };
-            charges.push(second);
         }
     }
 }

@@ -65,16 +65,17 @@
 //! | `metrics` | Counters and histograms, through the `metrics` facade |
 //! | `serde` | [`Quota`] to and from its text, and [`Usage`] as a client may be shown it |
 
+mod accounts;
 mod answer;
-mod charge;
 mod check;
 mod fleet;
 mod limit;
 mod limiter;
+mod outbox;
 mod store;
 mod support;
 mod uid;
-mod unsettled;
+mod waiting;
 
 #[cfg(test)]
 mod tests;
@@ -112,20 +113,14 @@ pub mod internal {
     pub use ratelimit_core::internal::*;
 
     pub use crate::{
-        answer::{
-            error::invalid,
-            receipt::{confirm, split_slots},
-        },
+        answer::{error::invalid, receipt::SharedReceipt},
+        check::{Checking, Record},
         fleet::{
             overrides::{Edit, InForce, Setting, Subject, history::Note},
             published::Publication,
         },
         limit::{LimitOptions, extension::Extension, limit_options, limit_with, tolerance::excess},
-        limiter::{
-            Checking, evictions, findings, has_threshold_hook, set_auto_instances,
-            stage::{has_override, overrides_loaded},
-            start,
-        },
+        limiter::{evictions, findings, has_threshold_hook, overrides_loaded, set_auto_instances},
         support::clock::next_wake,
         transport::Findings,
         uid::{

@@ -1,12 +1,13 @@
 use std::{cell::OnceCell, net::SocketAddr};
 
-#[cfg(feature = "axum")]
-use axum::extract::{ConnectInfo, MatchedPath, OriginalUri, connect_info::MockConnectInfo};
-use http::{HeaderValue, Version, request::Parts, uri::Authority};
+use http::{Version, request::Parts, uri::Authority};
 use ratelimit_http::{
     Caller,
     internal::{HeaderValues, RequestView},
 };
+
+#[cfg(feature = "axum")]
+use axum::extract::{ConnectInfo, MatchedPath, OriginalUri, connect_info::MockConnectInfo};
 
 pub(crate) type FindCaller = dyn Fn(&Parts) -> Option<Caller> + Send + Sync;
 
@@ -66,9 +67,18 @@ impl RequestView for View<'_> {
         self.head.uri.query()
     }
 
+    // A lookup would parse and hash the name, which takes as long as comparing it with a dozen.
     fn headers(&self, name: &str) -> HeaderValues<'_> {
-        let lines = self.head.headers.get_all(name).into_iter();
-        lines.map(HeaderValue::as_bytes).collect()
+        let mut lines = HeaderValues::new();
+        for (_, line) in self
+            .head
+            .headers
+            .iter()
+            .filter(|(key, _)| key.as_str() == name)
+        {
+            lines.push(line.as_bytes());
+        }
+        lines
     }
 
     fn peer(&self) -> Option<SocketAddr> {

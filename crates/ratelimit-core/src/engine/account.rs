@@ -6,6 +6,7 @@ use super::{
     ban::Strikes,
     counter::Counter,
     expiry, is_counted,
+    marks::{Marks, threshold_amount},
     slots::Slots,
 };
 use crate::{Algorithm, Quota, Verdict};
@@ -22,6 +23,7 @@ pub struct Account {
 struct Rest {
     strikes: Strikes,
     paused_until: Micros,
+    marks: Marks,
     /// A concurrency limit's slots, and the lent tokens of each kind of bucket.
     slots: Vec<(Algorithm, Slots)>,
     /// Counters of other algorithms that have been used under this name.
@@ -71,7 +73,8 @@ impl Account {
                 }
             }
             Action::Charge { .. } | Action::Refund { .. } if !is_counted => {}
-            Action::Charge { amount } => taken = self.charge(quota, now, amount),
+            Action::Charge { stamp, .. } if has_window_ended(quota, now, stamp) => {}
+            Action::Charge { amount, .. } => taken = self.charge(quota, now, amount),
             Action::Refund { amount, stamp } => self.counter.refund(quota, now, amount, stamp),
             Action::Reset => self.reset(terms, now),
             Action::Release { slot, .. } => drop(self.slots(quota).release(now, slot)),
@@ -95,30 +98,32 @@ impl Account {
             Action::Forecast { amount } => verdict = self.forecast(terms, now, amount),
         }
 
-        let Balance {
-            used,
-            spendable,
-            lendable,
-            ..
-        } = self.balance(terms, now);
+        let Balance { used, lendable, .. } = self.balance(terms, now);
         let overage = used.saturating_sub(quota.capacity);
         let reset = (used > 0 && is_counted)
             .then(|| self.counter.wait(quota, now, overage + 1))
             .flatten();
         Outcome {
             verdict,
-            remaining: spendable + lendable,
+            remaining: quota.capacity.saturating_sub(used + quota.floor) + lendable,
             overage,
             reset,
             taken,
+            marks: 0,
         }
     }
 
-    /// Ends a pause, and leaves the counts as they are.
-    pub fn end_pause(&mut self) {
-        if let Some(rest) = &mut self.rest {
-            rest.paused_until = 0;
+    /// Marks those of `percents` that the usage has reached, for the rest of its window. Returns a bit
+    /// for each that was not marked before.
+    pub fn mark(&mut self, quota: &Quota, now: Micros, percents: &[u16]) -> u16 {
+        let (used, mut marked) = (self.counter.used(quota, now), 0);
+        for (index, &percent) in percents.iter().enumerate() {
+            if used >= threshold_amount(quota, percent) {
+                let end = now + self.counter.wait(quota, now, used).unwrap_or(0);
+                marked |= u16::from(self.rest().marks.add(percent, now, end)) << index;
+            }
         }
+        marked
     }
 
     /// The time from which forgetting this account changes no answer.
@@ -131,7 +136,7 @@ impl Account {
         let parked = rest.parked.iter().map(|counter| counter.expires);
         slots
             .chain(parked)
-            .chain([expiry(rest.paused_until)])
+            .chain([expiry(rest.paused_until), rest.marks.expires()])
             .fold(self.counter.expires.max(rest.strikes.expires), Micros::max)
     }
 
@@ -152,6 +157,9 @@ impl Account {
             rest.parked.retain(|counter| counter.expires > now);
             if rest.strikes.expires <= now {
                 rest.strikes = Strikes::default();
+            }
+            if rest.marks.expires() <= now {
+                rest.marks = Marks::default();
             }
             if expiry(rest.paused_until) <= now {
                 rest.paused_until = 0;
@@ -194,7 +202,8 @@ impl Account {
             }
         }
         let present = quota.capacity.saturating_sub(used);
-        let spendable = present.saturating_sub(quota.floor);
+        let overdraft = if terms.is_queued { terms.overdraft } else { 0 };
+        let spendable = (quota.capacity + overdraft).saturating_sub(used + quota.floor);
         let lendable = present.min(quota.floor).saturating_sub(held);
         Balance {
             used,
@@ -289,7 +298,7 @@ impl Account {
         if let Some(rule) = terms.ban.filter(|rule| rule.refusals > 0)
             && balance.ban_left == 0
             && balance.pause_left == 0
-            && balance.used <= terms.quota.capacity
+            && balance.used <= terms.quota.capacity + terms.overdraft
         {
             self.rest().strikes.strike(rule, now);
             return self.rest().strikes.ban_left(now);
@@ -305,8 +314,8 @@ impl Account {
 
     fn reset(&mut self, terms: Terms<'_>, now: Micros) {
         let quota = terms.quota;
-        if terms.waits {
-            self.end_pause();
+        if let Some(rest) = self.rest.as_mut().filter(|_| terms.waits) {
+            rest.paused_until = 0;
         }
         self.counter = Counter::new(quota.algorithm);
         if quota.algorithm == Algorithm::Stock {
@@ -331,5 +340,14 @@ impl Account {
             all.len() - 1
         });
         &mut all[index].1
+    }
+}
+
+/// Whether the window that gave `stamp` is over.
+fn has_window_ended(quota: &Quota, now: Micros, stamp: Micros) -> bool {
+    match quota.algorithm {
+        Algorithm::FixedWindow => stamp + quota.period <= now,
+        Algorithm::Calendar => stamp < quota.calendar_period(now).start,
+        _ => false,
     }
 }

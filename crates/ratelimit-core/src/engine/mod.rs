@@ -10,6 +10,7 @@ mod bucket;
 mod calendar;
 mod counter;
 mod log;
+mod marks;
 mod sliding;
 mod slots;
 mod stock;
@@ -17,11 +18,12 @@ mod window;
 
 pub use account::Account;
 pub use ban::BanRule;
+pub use marks::threshold_amount;
 
 pub use crate::time::{FOREVER, Micros};
 use crate::{Quota, Verdict, quota::Refill};
 
-/// The stamp of a grant, which belongs to no earlier charge and so is never too late.
+/// The stamp of a grant or a charge that belongs to no earlier window, and so is never too late.
 pub const ANY_STAMP: Micros = 1 << 53;
 
 /// A full quota plus the largest debt.
@@ -43,6 +45,10 @@ pub struct Terms<'a> {
     pub waits: bool,
     /// Whether every take is charged, even past the limit.
     pub is_soft: bool,
+    /// How many tokens a wait queue may take from a bucket before they have come.
+    pub overdraft: u64,
+    /// Whether the take comes from a wait queue.
+    pub is_queued: bool,
 }
 
 /// Whether anything is counted. A quota of 0 would never give it back, except that a window ends.
@@ -61,8 +67,9 @@ pub enum Action {
         slot: SlotId,
         strike: bool,
     },
-    /// Spends `amount` even past the limit, and gets a stamp as a take does.
-    Charge { amount: u64 },
+    /// Spends `amount` even past the limit, unless the window that gave `stamp` has ended. It gets a
+    /// stamp as a take does.
+    Charge { amount: u64, stamp: Micros },
     /// Gives back `amount` of the charge that got `stamp`.
     Refund { amount: u64, stamp: Micros },
     /// Makes the quota whole, and ends a pause.
@@ -105,9 +112,24 @@ pub struct Outcome {
     pub reset: Option<Micros>,
     /// What a take got.
     pub taken: Taken,
+    /// A bit for each threshold that it has [marked](Account::mark) as reached, from the lowest.
+    pub marks: u16,
 }
 
 impl Outcome {
+    /// An outcome that has taken nothing.
+    #[inline]
+    pub const fn new(verdict: Verdict, remaining: u64, reset: Option<Micros>) -> Self {
+        Self {
+            verdict,
+            remaining,
+            overage: 0,
+            reset,
+            taken: Taken::Nothing,
+            marks: 0,
+        }
+    }
+
     /// Makes the counts what they are without a charge of `amount`.
     pub fn give_back(&mut self, amount: u64) {
         self.remaining += amount.saturating_sub(self.overage);

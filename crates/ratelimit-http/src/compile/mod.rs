@@ -5,6 +5,7 @@ mod conflicts;
 mod costs;
 mod error;
 mod index;
+mod limits;
 mod rule;
 mod warnings;
 

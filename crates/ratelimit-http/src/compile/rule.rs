@@ -1,29 +1,35 @@
-use std::sync::{Arc, Once};
+use std::{borrow::Cow, sync::Once};
 
 use foldhash::{HashMap, HashSet};
 use ratelimit_redis::{
-    ConfigError, Quota,
-    internal::{Extension, LimitOptions, limit_with},
+    ConfigError, Limit, Quota,
+    internal::{LimitOptions, limit_with},
 };
 
-use super::{PolicyError, conditions::CompiledCondition, costs::Costs, exceptions, ranges};
+use super::{
+    PolicyError,
+    conditions::CompiledCondition,
+    costs::Costs,
+    exceptions,
+    limits::{OwnLimits, limit_of, under_tier},
+    ranges,
+};
 use crate::{
     Caller, HeaderStyle, IfMissing, Rule,
     caller::ANONYMOUS,
     client_ip::Ranges,
     never_seen::NeverSeen,
-    resolved::ResolvedRule,
     route::{Route, RouteMap},
     rule::RequestFn,
     uid::{UidBytes, UidReader, fold_case},
 };
 
 /// The rule under each tier's quota, or `None` for an unlimited tier.
-type Tiers = HashMap<String, Option<Arc<ResolvedRule>>>;
+type Tiers = HashMap<String, Option<Limit>>;
 
 pub(crate) struct CompiledRule {
     /// The rule under its own quota.
-    pub(crate) resolved: Arc<ResolvedRule>,
+    pub(crate) limit: Limit,
     pub(crate) tiers: Tiers,
     pub(crate) uid: UidReader,
     pub(crate) if_missing: IfMissing,
@@ -33,6 +39,7 @@ pub(crate) struct CompiledRule {
     pub(crate) predicates: Vec<RequestFn<bool>>,
     pub(crate) costs: Costs,
     pub(crate) uid_seen: NeverSeen,
+    own_limits: OwnLimits,
     folded_tiers: HashSet<UidBytes>,
     tier_case_warning: Once,
     algorithm_warning: Once,
@@ -44,23 +51,17 @@ impl CompiledRule {
         routes: &[Route],
         style: HeaderStyle,
     ) -> Result<Self, PolicyError> {
-        let mut options = rule.options.clone();
-        let style = if rule.has_headers {
-            style
-        } else {
-            HeaderStyle::None
-        };
-        options.extension = Some(Extension::new(style));
-        let resolved = ResolvedRule::new(rule, options)
-            .map_err(|error| PolicyError::new(faulty_key(rule), error))?;
+        let limit =
+            limit_of(rule, style).map_err(|error| PolicyError::new(faulty_key(rule), error))?;
         let conditions = rule
             .conditions
             .iter()
             .map(|condition| CompiledCondition::new(condition, routes));
         let tier_names = rule.tiers.iter().map(|(name, _)| name.as_bytes());
         Ok(Self {
-            tiers: tiers(rule, &resolved)?,
-            resolved,
+            tiers: tiers(rule, &limit)?,
+            limit,
+            own_limits: OwnLimits::default(),
             uid: UidReader::new(&rule.uid, rule.uid_format()),
             if_missing: rule.if_missing,
             except: exceptions(&rule.except)?,
@@ -81,30 +82,30 @@ impl CompiledRule {
     pub(crate) fn resolve(
         &self,
         caller: Option<&Caller>,
-    ) -> Result<Option<Arc<ResolvedRule>>, ConfigError> {
+    ) -> Result<Option<Cow<'_, Limit>>, ConfigError> {
         if let Some(quota) = caller.and_then(|caller| caller.own_quota(self.name())) {
             self.warn_of_other_algorithm(quota);
-            return self.resolved.with_own_quota(quota).map(Some);
+            return Ok(Some(Cow::Owned(self.own_limits.get(&self.limit, quota)?)));
         }
         if !self.tiers.is_empty()
             && let Some(tier) = caller.map_or(Some(ANONYMOUS), Caller::effective_tier)
         {
             match self.tiers.get(tier) {
-                Some(resolved) => return Ok(resolved.clone()),
+                Some(limit) => return Ok(limit.as_ref().map(Cow::Borrowed)),
                 // The start-up warnings cover a misspelt `anonymous`.
                 None if tier == ANONYMOUS => {}
                 None => self.warn_of_tier_in_other_case(tier),
             }
         }
-        Ok(Some(self.resolved.clone()))
+        Ok(Some(Cow::Borrowed(&self.limit)))
     }
 
     pub(crate) fn name(&self) -> &str {
-        self.resolved.limit.name()
+        self.limit.name()
     }
 
     fn warn_of_other_algorithm(&self, own: &Quota) {
-        let (own, expected) = (own.algorithm(), self.resolved.limit.quota().algorithm());
+        let (own, expected) = (own.algorithm(), self.limit.quota().algorithm());
         if own != expected {
             self.algorithm_warning.call_once(|| {
                 tracing::warn!(
@@ -156,7 +157,7 @@ fn faulty_key(rule: &Rule) -> &'static str {
     "tolerance"
 }
 
-fn tiers(rule: &Rule, resolved: &ResolvedRule) -> Result<Tiers, PolicyError> {
+fn tiers(rule: &Rule, limit: &Limit) -> Result<Tiers, PolicyError> {
     let mut tiers = Tiers::default();
     for (name, quota) in &rule.tiers {
         let in_tier =
@@ -170,12 +171,12 @@ fn tiers(rule: &Rule, resolved: &ResolvedRule) -> Result<Tiers, PolicyError> {
                 quota.algorithm()
             )));
         }
-        let resolved = quota
+        let tier = quota
             .as_ref()
-            .map(|quota| resolved.with_quota(quota))
+            .map(|quota| under_tier(limit, quota))
             .transpose()
             .map_err(|error| in_tier(format!("cannot work: {error}")))?;
-        if tiers.insert(name.clone(), resolved).is_some() {
+        if tiers.insert(name.clone(), tier).is_some() {
             return Err(in_tier("is set twice; keep one".into()));
         }
     }

@@ -3,7 +3,7 @@ mod applied;
 #[cfg(feature = "policy-file")]
 mod watch;
 
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use arc_swap::ArcSwap;
 use ratelimit_redis::{
@@ -11,13 +11,14 @@ use ratelimit_redis::{
     internal::{has_threshold_hook, invalid},
 };
 
-#[cfg(feature = "policy-file")]
-use self::applied::AppliedFiles;
 use crate::{
     Caller, Policy,
     compile::{CompiledPolicy, warnings},
     published,
 };
+
+#[cfg(feature = "policy-file")]
+use self::applied::AppliedFiles;
 
 /// A limiter, and the policy in force on it.
 ///
@@ -93,7 +94,7 @@ impl Gate {
     /// A rule's limit, with the rule's own quota and not a tier's. Pass it to the
     /// [limiter](Self::limiter) to peek at, reset, grant or ban a uid.
     pub fn limit(&self, rule: &str) -> Option<Limit> {
-        Some(self.0.policy.load().rule(rule)?.resolved.limit.clone())
+        Some(self.0.policy.load().rule(rule)?.limit.clone())
     }
 
     /// A rule's limit for a caller: with the caller's own quota, or else its tier's, or else the
@@ -117,8 +118,8 @@ impl Gate {
         let policy = self.0.policy.load();
         let rule = policy.rule(rule).ok_or_else(|| no_such_rule(rule))?;
         policy.check_own_quotas(caller);
-        let resolved = rule.resolve(Some(caller)).map_err(invalid)?;
-        Ok(resolved.map(|resolved| resolved.limit.clone()))
+        let limit = rule.resolve(Some(caller)).map_err(invalid)?;
+        Ok(limit.map(Cow::into_owned))
     }
 
     /// The uid under which a rule counts a value that a handler found: the value itself, or its
@@ -148,7 +149,7 @@ impl Gate {
             let policy = self.0.policy.load();
             let rule = policy.rule(rule).ok_or_else(|| no_such_rule(rule))?;
             let uid = rule.uid.supplied(uid.as_ref());
-            (rule.resolved.limit.clone(), uid, rule.costs.fixed())
+            (rule.limit.clone(), uid, rule.costs.fixed())
         };
         let check = Check::new(&limit, &uid).cost(cost);
         self.limiter().check_all([check]).await

@@ -1,15 +1,19 @@
 //! Writes the rate-limit headers, in each style.
 
 use std::{
-    cell::RefCell,
-    cmp::Reverse,
+    borrow::Cow,
+    cmp::{Reverse, min_by_key},
     time::{Duration, SystemTime},
 };
 
 use ratelimit_redis::{Usage, Verdict};
+use smallvec::SmallVec;
 
 use super::{ResponseHeaders, whole_seconds};
 use crate::policy_header::{HeaderStyle, PolicyHeader};
+
+/// On the stack, so that a header's only allocation is the framework's own copy.
+type State = SmallVec<[u8; 128]>;
 
 /// What the headers say of one limit.
 pub(crate) struct LimitStatus<'a> {
@@ -19,18 +23,19 @@ pub(crate) struct LimitStatus<'a> {
 }
 
 impl<'a> LimitStatus<'a> {
+    /// There is none for a limit that has no headers.
     #[inline]
-    pub(crate) fn new(usage: &'a Usage, policy_header: &'a PolicyHeader) -> Self {
+    pub(crate) fn of(usage: &'a Usage) -> Option<Self> {
         // A banned client can spend nothing, whatever its counter holds.
         let remaining = match usage.verdict() {
             Verdict::Banned { .. } => 0,
             _ => usage.remaining(),
         };
-        Self {
+        Some(Self {
             usage,
-            policy_header,
+            policy_header: PolicyHeader::of(usage)?,
             remaining,
-        }
+        })
     }
 
     /// A violated limit reports its wait, so that it agrees with `Retry-After`.
@@ -51,72 +56,49 @@ impl<'a> LimitStatus<'a> {
 
 /// Writes the limits that have the style of the first one shown. It adds to the headers that inner
 /// layers wrote, or overwrites them if `replace` is set, as for a rejection.
+#[inline]
 pub(crate) fn write_headers<'a>(
-    statuses: impl Iterator<Item = LimitStatus<'a>> + Clone,
+    mut statuses: impl Iterator<Item = LimitStatus<'a>>,
     headers: &mut impl ResponseHeaders,
     replace: bool,
 ) {
-    let mut styles = statuses.clone().map(|status| status.policy_header.style);
-    let Some(style) = styles.find(|style| *style != HeaderStyle::None) else {
+    let Some(first) = statuses.next() else {
         return;
     };
-    let shown = statuses.filter(move |status| status.policy_header.style == style);
-    if style == HeaderStyle::Draft10 {
-        write_list(
-            "ratelimit-policy",
-            shown.clone(),
-            write_policy,
-            headers,
-            replace,
-        );
-        write_list("ratelimit", shown, write_state, headers, replace);
-    } else if let Some(nearest) = shown.min_by_key(LimitStatus::sort_key) {
-        write_single(&nearest, headers, replace);
+    let style = first.policy_header.style;
+    let others = statuses.filter(move |status| status.policy_header.style == style);
+    if style != HeaderStyle::Draft10 {
+        let nearest = others.fold(first, |nearest, status| {
+            min_by_key(nearest, status, LimitStatus::sort_key)
+        });
+        return write_single(&nearest, headers, replace);
+    }
+    // `Draft10` has a member for each limit.
+    let (mut policy, mut state) = (Cow::Borrowed(&*first.policy_header.policy), State::new());
+    write_state(&first, &mut state);
+    for status in others {
+        policy.to_mut().extend([", ", &status.policy_header.policy]);
+        state.extend_from_slice(b", ");
+        write_state(&status, &mut state);
+    }
+    if replace {
+        headers.set("ratelimit-policy", policy.as_bytes());
+        headers.set("ratelimit", &state);
+    } else {
+        headers.append("ratelimit-policy", policy.as_bytes());
+        headers.append("ratelimit", &state);
     }
 }
 
-/// Writes a `Draft10` header, which has a member for each limit.
-fn write_list<'a>(
-    name: &'static str,
-    statuses: impl Iterator<Item = LimitStatus<'a>>,
-    write_member: impl Fn(&LimitStatus<'_>, &mut String),
-    headers: &mut impl ResponseHeaders,
-    replace: bool,
-) {
-    // Reused, so that a header's only allocation is the framework's own copy.
-    thread_local!(static VALUE: RefCell<String> = const { RefCell::new(String::new()) });
-    VALUE.with_borrow_mut(|value| {
-        value.clear();
-        for status in statuses {
-            if !value.is_empty() {
-                value.push_str(", ");
-            }
-            write_member(&status, value);
-        }
-        if replace {
-            headers.set(name, value.as_bytes());
-        } else {
-            headers.append(name, value.as_bytes());
-        }
-    });
-}
-
-/// A member of `RateLimit-Policy`: `"api";q=100;w=60`.
-#[inline]
-fn write_policy(status: &LimitStatus<'_>, value: &mut String) {
-    value.push_str(&status.policy_header.policy);
-}
-
 /// A member of `RateLimit`: `"api";r=40;t=25`.
-fn write_state(status: &LimitStatus<'_>, value: &mut String) {
+#[inline]
+fn write_state(status: &LimitStatus<'_>, value: &mut State) {
     let mut digits = itoa::Buffer::new();
-    value.push('"');
-    value.push_str(status.usage.limit().name());
-    value.push_str("\";r=");
-    value.push_str(digits.format(status.remaining));
+    value.extend_from_slice(status.policy_header.state_start.as_bytes());
+    value.extend_from_slice(digits.format(status.remaining).as_bytes());
     if let Some(reset) = status.reset() {
-        value.push_str(";t=");
-        value.push_str(digits.format(whole_seconds(reset)));
+        value.extend_from_slice(b";t=");
+        value.extend_from_slice(digits.format(whole_seconds(reset)).as_bytes());
     }
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod grpc;
 mod headers;
 mod problem;
 mod rejection;
+mod settings;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ pub use grpc::is_grpc_call;
 pub(crate) use headers::{LimitStatus, write_headers};
 pub use problem::{write_grpc, write_problem, write_rejection_headers};
 pub use rejection::{RejectionInfo, RejectionKind, status_number};
+pub(crate) use settings::{Refunds, ResponseSettings};
 
 /// A framework's response headers. Names are in lower case, and values are printable ASCII.
 pub trait ResponseHeaders {

@@ -1,14 +1,12 @@
 //! Writes a rejection: as an RFC 9457 problem, or as a gRPC status.
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use ratelimit_redis::{Refusal, Usage, Verdict};
+use ratelimit_redis::{Refusal, Verdict};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    LimitStatus, RejectionInfo, RejectionKind, ResponseHeaders, rejection::Cause, whole_seconds,
-    write_headers,
+    LimitStatus, RejectionInfo, RejectionKind, ResponseHeaders, whole_seconds, write_headers,
 };
-use crate::policy_header::PolicyHeader;
 
 macro_rules! opening {
     ($($type:literal)+, $title:literal, $status:literal) => {
@@ -40,21 +38,12 @@ pub fn write_rejection_headers(rejection: &RejectionInfo, headers: &mut impl Res
     if let Some(wait) = rejection.retry_after() {
         headers.set_number("retry-after", whole_seconds(wait).max(1));
     }
-    let Cause::Refused { refusal, resolved } = &rejection.0 else {
-        return;
-    };
-    let usages = refusal.usages().iter();
-    if resolved.len() == usages.len() && !usages.clone().any(Usage::is_overridden) {
-        let statuses = usages
-            .zip(resolved)
-            .map(|(usage, resolved)| LimitStatus::new(usage, &resolved.policy_header));
-        write_headers(statuses, headers, true);
-    } else {
-        let policy_headers: Vec<_> = usages.clone().map(PolicyHeader::of).collect();
-        let statuses = usages
-            .zip(&policy_headers)
-            .map(|(usage, policy_header)| LimitStatus::new(usage, policy_header));
-        write_headers(statuses, headers, true);
+    if let Some(refusal) = rejection.refusal() {
+        write_headers(
+            refusal.usages().iter().filter_map(LimitStatus::of),
+            headers,
+            true,
+        );
     }
 }
 

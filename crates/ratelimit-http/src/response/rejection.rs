@@ -1,9 +1,6 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
 use ratelimit_redis::{Algorithm, Error, ErrorKind, Refusal, Usage, Verdict};
-use smallvec::SmallVec;
-
-use crate::resolved::ResolvedRule;
 
 /// Soon enough to find a recovered Redis or a drained queue.
 const RETRY_WHEN_UNAVAILABLE: Duration = Duration::from_secs(1);
@@ -29,15 +26,11 @@ pub enum RejectionKind {
 ///
 /// All of it is fit for a client to read: it holds no uid and no text from Redis.
 #[derive(Clone)]
-pub struct RejectionInfo(pub(super) Cause);
+pub struct RejectionInfo(Cause);
 
 #[derive(Clone)]
-pub(super) enum Cause {
-    Refused {
-        refusal: Refusal,
-        /// The rule of each check. It is empty for a refusal from a handler's own check.
-        resolved: SmallVec<[Arc<ResolvedRule>; 2]>,
-    },
+enum Cause {
+    Refused(Refusal),
     BadUid(String),
     Unavailable,
     Misconfigured,
@@ -45,10 +38,6 @@ pub(super) enum Cause {
 }
 
 impl RejectionInfo {
-    pub(crate) fn refused(refusal: Refusal, resolved: SmallVec<[Arc<ResolvedRule>; 2]>) -> Self {
-        Self(Cause::Refused { refusal, resolved })
-    }
-
     pub(crate) fn missing_uid(needs: &str) -> Self {
         Self(Cause::BadUid(format!("The request needs {needs}.")))
     }
@@ -70,7 +59,7 @@ impl RejectionInfo {
     /// Why the request was rejected.
     pub fn kind(&self) -> RejectionKind {
         match self.0 {
-            Cause::Refused { .. } => RejectionKind::Refused,
+            Cause::Refused(_) => RejectionKind::Refused,
             Cause::BadUid(_) => RejectionKind::BadUid,
             Cause::Unavailable => RejectionKind::Unavailable,
             Cause::Misconfigured => RejectionKind::Misconfigured,
@@ -81,7 +70,7 @@ impl RejectionInfo {
     /// The refusal, with each rule's usage, if the kind is [`Refused`](RejectionKind::Refused).
     pub fn refusal(&self) -> Option<&Refusal> {
         match &self.0 {
-            Cause::Refused { refusal, .. } => Some(refusal),
+            Cause::Refused(refusal) => Some(refusal),
             _ => None,
         }
     }
@@ -89,7 +78,7 @@ impl RejectionInfo {
     /// When to try again, where that is known. `Retry-After` is this, rounded up.
     pub fn retry_after(&self) -> Option<Duration> {
         match &self.0 {
-            Cause::Refused { refusal, .. } => refusal.retry_after(),
+            Cause::Refused(refusal) => refusal.retry_after(),
             Cause::Unavailable => Some(RETRY_WHEN_UNAVAILABLE),
             Cause::BadUid(_) | Cause::Misconfigured | Cause::Blocked => None,
         }
@@ -98,7 +87,7 @@ impl RejectionInfo {
     /// The reason in a sentence, as in the default body's `detail`.
     pub fn detail(&self) -> &str {
         let refusal = match &self.0 {
-            Cause::Refused { refusal, .. } => refusal,
+            Cause::Refused(refusal) => refusal,
             Cause::BadUid(detail) => return detail,
             Cause::Unavailable => return "The rate limiter cannot decide now. Retry shortly.",
             Cause::Misconfigured => return "The server could not apply its rate limits.",
@@ -142,7 +131,7 @@ pub fn status_number(rejection: &RejectionInfo) -> u16 {
 
 impl From<Refusal> for RejectionInfo {
     fn from(refusal: Refusal) -> Self {
-        Self::refused(refusal, SmallVec::new())
+        Self(Cause::Refused(refusal))
     }
 }
 

@@ -1,8 +1,8 @@
-use std::{fmt, mem, sync::Arc, time::Duration};
+use std::{fmt, mem, time::Duration};
 
 use ratelimit_core::{Algorithm, Verdict};
 
-use crate::{Limiter, Receipt, Usage, answer::usage::Usages, limiter::uids::Uids};
+use crate::{Limiter, Receipt, Usage};
 
 /// The answer to a check, for all of its limits together.
 ///
@@ -14,36 +14,12 @@ pub struct Decision {
 }
 
 impl Decision {
-    #[inline(always)]
-    pub(crate) fn new(limiter: &Limiter, usages: Usages) -> Self {
-        let is_allowed = !usages.iter().any(Usage::refuses);
-        let limiter = is_allowed.then(|| limiter.for_this_thread());
-        let receipt = Receipt {
-            limiter,
-            usages,
-            holds: Vec::new(),
-            uids: None,
-        };
-        Self { receipt }
-    }
-
-    /// Adds usages that refuse nothing, each in the place of its check.
-    pub(crate) fn add_allowed(&mut self, usages: impl Iterator<Item = Usage>) {
-        self.receipt.usages.extend(usages);
-        self.receipt.usages.sort_by_key(|usage| usage.op.position);
-    }
-
-    /// Its receipt, if it is allowed.
-    pub(crate) fn receipt_mut(&mut self) -> Option<&mut Receipt> {
-        self.is_allowed().then_some(&mut self.receipt)
-    }
-
-    pub(crate) fn into_usages(mut self) -> Usages {
-        mem::take(&mut self.receipt.usages)
-    }
-
-    pub(crate) fn keep_uids(&mut self, uids: Arc<Uids>) {
-        self.receipt.uids = Some(uids);
+    /// It has a `limiter` if it is allowed.
+    #[inline]
+    pub(crate) fn new(limiter: Option<Limiter>, usages: Vec<Usage>) -> Self {
+        Self {
+            receipt: Receipt { limiter, usages },
+        }
     }
 
     /// The gravest verdict among the limits, with the longest of their waits.
@@ -84,13 +60,14 @@ impl Decision {
     }
 
     /// Splits it for `?`. Both middleware crates turn a [`Refusal`] into their usual 429.
-    pub fn into_result(self) -> Result<Receipt, Refusal> {
+    #[inline]
+    pub fn into_result(mut self) -> Result<Receipt, Refusal> {
         if self.is_allowed() {
             return Ok(self.receipt);
         }
         Err(Refusal {
             verdict: self.verdict(),
-            usages: self.into_usages(),
+            usages: mem::take(&mut self.receipt.usages),
         })
     }
 }
@@ -152,7 +129,8 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-fn overall(usages: &[Usage]) -> Verdict {
+/// The verdict on a request as a whole.
+pub(crate) fn overall(usages: &[Usage]) -> Verdict {
     let (mut refused, mut banned, mut sold_out, mut wait) = (false, false, false, None);
     for usage in usages.iter().filter(|usage| usage.refuses()) {
         let verdict = usage.verdict();

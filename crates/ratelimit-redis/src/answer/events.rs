@@ -8,7 +8,6 @@ pub(crate) type DecisionHook = Arc<dyn Fn(&DecisionEvent<'_>) + Send + Sync>;
 
 /// One limit's part in a decision, for [`on_decision`](crate::LimiterBuilder::on_decision).
 pub struct DecisionEvent<'a> {
-    pub(crate) uid: &'a [u8],
     pub(crate) usage: &'a Usage,
     pub(crate) is_allowed: bool,
 }
@@ -16,7 +15,7 @@ pub struct DecisionEvent<'a> {
 impl DecisionEvent<'_> {
     /// The uid, as it was given. It may be a secret, such as an API key.
     pub fn uid(&self) -> &[u8] {
-        self.uid
+        &self.usage.uid
     }
 
     /// The limit, the cost and that limit's own answer.
@@ -44,21 +43,19 @@ pub(crate) type ThresholdHook = Arc<dyn Fn(&ThresholdEvent<'_>) + Send + Sync>;
 /// A uid has reached one of a limit's [thresholds](Limit::notify_at), for
 /// [`on_threshold`](crate::LimiterBuilder::on_threshold).
 pub struct ThresholdEvent<'a> {
-    pub(crate) uid: &'a [u8],
-    pub(crate) limit: &'a Limit,
-    pub(crate) percent: u16,
-    pub(crate) used: u64,
+    usage: &'a Usage,
+    percent: u16,
 }
 
 impl ThresholdEvent<'_> {
     /// The uid, as it was given. It may be a secret, such as an API key.
     pub fn uid(&self) -> &[u8] {
-        self.uid
+        &self.usage.uid
     }
 
     /// The limit, with the quota that the uid is held to.
     pub fn limit(&self) -> &Limit {
-        self.limit
+        self.usage.limit()
     }
 
     /// The threshold.
@@ -68,16 +65,25 @@ impl ThresholdEvent<'_> {
 
     /// What the uid has used, which may be past the threshold already.
     pub fn used(&self) -> u64 {
-        self.used
+        self.usage.op.used(self.usage.outcome())
     }
 }
 
 impl fmt::Debug for ThresholdEvent<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ThresholdEvent")
-            .field("limit", self.limit)
+            .field("limit", self.limit())
             .field("percent", &self.percent)
-            .field("used", &self.used)
+            .field("used", &self.used())
             .finish_non_exhaustive()
+    }
+}
+
+/// Calls `hook` for each threshold that `usage` has marked, from the lowest.
+pub(crate) fn report_marks(hook: &ThresholdHook, usage: &Usage) {
+    for (index, &percent) in usage.limit().thresholds().iter().enumerate() {
+        if usage.outcome().marks & 1 << index != 0 {
+            hook(&ThresholdEvent { usage, percent });
+        }
     }
 }

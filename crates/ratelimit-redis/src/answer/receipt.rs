@@ -1,19 +1,12 @@
 use std::{
-    fmt, mem,
+    fmt,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use ratelimit_core::internal::checked_amount;
 
-use crate::{
-    Error, Limiter, Usage,
-    answer::usage::Usages,
-    limiter::uids::Uids,
-    store::{Reply, op::Query},
-    unsettled::Hold,
-};
+use crate::{Error, Limiter, Usage, answer::usage::Flag, outbox::Confirmation};
 
 /// What an allowed check was charged. It can be settled or refunded once.
 ///
@@ -35,11 +28,7 @@ use crate::{
 pub struct Receipt {
     /// A refusal has none, as it owes nothing.
     pub(crate) limiter: Option<Limiter>,
-    pub(crate) usages: Usages,
-    /// For the limits whose bans excuse a refusal while a charge is unsettled.
-    pub(crate) holds: Vec<Hold>,
-    /// Kept if a limit has thresholds, which a settlement may reach.
-    pub(crate) uids: Option<Arc<Uids>>,
+    pub(crate) usages: Vec<Usage>,
 }
 
 impl Receipt {
@@ -53,7 +42,7 @@ impl Receipt {
     ///
     /// A surplus is refunded. A shortfall is charged even past the limit, and a token bucket carries
     /// it forward as debt.
-    pub fn settle(mut self, real_cost: u64) -> Settlement {
+    pub fn settle(self, real_cost: u64) -> Settlement {
         match checked_amount("cost", real_cost) {
             Ok(_) => self.close(|_| real_cost),
             Err(error) => Settlement::failed(Error::invalid(error)),
@@ -61,49 +50,35 @@ impl Receipt {
     }
 
     /// Gives the whole charge back, and frees the slots. A refund never lands in a later window.
-    pub fn refund(mut self) -> Settlement {
+    pub fn refund(self) -> Settlement {
         self.close(|_| 0)
     }
 
     /// Does what dropping does, but lets you wait until the slots are free.
-    pub fn release(mut self) -> Settlement {
+    pub fn release(self) -> Settlement {
         self.close(Usage::cost)
     }
 
     /// Moves the limits with this name to a receipt of their own, to be settled apart.
     pub fn split_off(&mut self, limit_name: &str) -> Option<Self> {
-        self.split(|usage| usage.limit().name() == limit_name)
+        let is_named = |usage: &mut Usage| usage.limit().name() == limit_name;
+        let usages = self.usages.extract_if(.., is_named).collect();
+        self.with(usages)
     }
 
-    fn split(&mut self, is_wanted: impl Fn(&Usage) -> bool) -> Option<Self> {
-        if !self.usages.iter().any(&is_wanted) {
-            return None;
-        }
-        let all = mem::take(&mut self.usages).into_iter();
-        let usages: Usages;
-        (usages, self.usages) = all.partition(is_wanted);
-        let moves = |hold: &mut Hold| {
-            usages
-                .iter()
-                .any(|usage| hold.account() == usage.op.account())
-        };
-        Some(Self {
+    fn with(&self, usages: Vec<Usage>) -> Option<Self> {
+        (!usages.is_empty()).then(|| Self {
             limiter: self.limiter.clone(),
-            holds: self.holds.extract_if(.., moves).collect(),
             usages,
-            uids: self.uids.clone(),
         })
     }
 
-    fn close(&mut self, real_cost: impl Fn(&Usage) -> u64) -> Settlement {
-        let Some(limiter) = self.limiter.take() else {
-            return Settlement::done();
-        };
-        let mut settlement = limiter.settle(&self.usages, &real_cost);
-        if let Some(uids) = &self.uids
-            && self.usages.iter().any(|take| real_cost(take) > take.cost())
-        {
-            limiter.watch_settlement(&mut settlement, uids);
+    fn close(&self, real_cost: impl Fn(&Usage) -> u64) -> Settlement {
+        let mut settlement = Settlement::done();
+        if let Some(limiter) = &self.limiter {
+            for usage in &self.usages {
+                limiter.0.settle(usage, real_cost(usage), &mut settlement);
+            }
         }
         settlement
     }
@@ -112,7 +87,11 @@ impl Receipt {
 impl Drop for Receipt {
     #[inline]
     fn drop(&mut self) {
-        if self.usages.iter().any(Usage::holds_slot) {
+        if self
+            .usages
+            .iter()
+            .any(|usage| usage.holds_slot() || usage.is_excusing.get())
+        {
             self.close(Usage::cost);
         }
     }
@@ -124,38 +103,97 @@ impl fmt::Debug for Receipt {
     }
 }
 
-/// Moves a receipt's slots and lent tokens to a receipt of their own.
-pub fn split_slots(receipt: &mut Receipt) -> Option<Receipt> {
-    receipt.split(Usage::holds_slot)
-}
+/// A receipt that a handler and the middleware share. Its usages stay, whatever is settled.
+#[derive(Debug)]
+pub struct SharedReceipt(Receipt);
 
-/// Says that a limit's charge is expected to stay, so that it excuses no more refusals.
-pub fn confirm(receipt: &mut Receipt, limit_name: &str) {
-    let Receipt { usages, holds, .. } = receipt;
-    for usage in usages
-        .iter()
-        .filter(|usage| usage.limit().name() == limit_name)
-    {
-        holds.retain(|hold| hold.account() != usage.op.account());
+impl SharedReceipt {
+    /// Shares `receipt`.
+    #[inline]
+    pub fn new(receipt: Receipt) -> Self {
+        Self(receipt)
+    }
+
+    /// Each limit's answer, in the order of the checks.
+    #[inline]
+    pub fn usages(&self) -> &[Usage] {
+        &self.0.usages
+    }
+
+    /// The limiter that gave it.
+    pub fn limiter(&self) -> Option<&Limiter> {
+        self.0.limiter.as_ref()
+    }
+
+    /// The uid of the usage at `index`, as it was given.
+    pub fn uid(&self, index: usize) -> &[u8] {
+        &self.usages()[index].uid
+    }
+
+    /// The usages whose slots or lent tokens it still holds.
+    #[inline]
+    pub fn slots(&self) -> impl Iterator<Item = &Usage> {
+        (self.usages().iter()).filter(|usage| usage.holds_slot() && usage.is_open.get())
+    }
+
+    /// Takes out the slots and lent tokens, unless they have been taken.
+    pub fn take_slots(&self) -> Option<Receipt> {
+        self.take(self.slots())
+    }
+
+    /// Takes out the charge at `index`, unless it has been taken or is a slot.
+    pub fn take_charge(&self, index: usize) -> Option<Receipt> {
+        self.take(
+            self.usages()
+                .get(index)
+                .into_iter()
+                .filter(|usage| !usage.holds_slot()),
+        )
+    }
+
+    /// Says that the charge at `index` is expected to stay, so that it excuses no more refusals.
+    pub fn confirm(&self, index: usize) {
+        if let Some((limiter, usage)) = self.limiter().zip(self.usages().get(index)) {
+            limiter.0.accounts.stop_excusing(usage);
+        }
+    }
+
+    fn take<'a>(&self, usages: impl Iterator<Item = &'a Usage>) -> Option<Receipt> {
+        let moved = |usage: &Usage| Usage {
+            is_open: Flag::new(true),
+            is_excusing: Flag::new(usage.is_excusing.clear()),
+            ..usage.clone()
+        };
+        self.0.with(
+            usages
+                .filter(|usage| usage.is_open.clear())
+                .map(moved)
+                .collect(),
+        )
     }
 }
 
 /// The end of a [`Receipt`], already on its way to the store.
 ///
-/// Await it to know that it has arrived, or drop it. A refund or charge that fails is not sent
-/// again. A slot's release is safe to repeat, so it is sent again until it arrives.
+/// Await it to know that it has arrived, or drop it. An error says that it has not arrived in time.
+/// It is still sent again for as long as it matters, unless that could count it twice.
 #[derive(Debug)]
 pub struct Settlement {
-    pub(crate) replies: Vec<Reply>,
+    pub(crate) awaited: Vec<Confirmation>,
     pub(crate) failure: Option<Error>,
 }
 
 impl Settlement {
     pub(crate) fn done() -> Self {
         Self {
-            replies: Vec::new(),
+            awaited: Vec::new(),
             failure: None,
         }
+    }
+
+    /// Keeps the first failure.
+    pub(crate) fn note(&mut self, failure: Option<Error>) {
+        self.failure = self.failure.take().or(failure);
     }
 
     fn failed(error: Error) -> Self {
@@ -170,13 +208,10 @@ impl Future for Settlement {
     type Output = Result<(), Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        while let Some(reply) = self.replies.last_mut() {
-            let failure = match ready!(Pin::new(reply).poll(cx)) {
-                Ok(queries) => queries.iter().find_map(Query::error),
-                Err(error) => Some(error),
-            };
-            self.failure = self.failure.take().or(failure);
-            self.replies.pop();
+        while let Some(confirmation) = self.awaited.last_mut() {
+            let result = ready!(Pin::new(confirmation).poll(cx));
+            self.note(result.map_or_else(|_| Some(Error::stopped()), Result::err));
+            self.awaited.pop();
         }
         Poll::Ready(self.failure.take().map_or(Ok(()), Err))
     }

@@ -1,24 +1,65 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use ratelimit_core::{
     Verdict,
-    engine::{Action, Outcome, Taken},
+    engine::{ANY_STAMP, Action, Outcome, Taken, threshold_amount},
 };
+use smallvec::SmallVec;
 
 use crate::{
-    Limit,
-    charge::Charge,
-    store::op::{Op, Overridden},
+    Error, Limit,
+    accounts::Charge,
+    store::op::{Answer, Failure, Op, Overridden},
 };
 
-pub(crate) type Usages = Vec<Usage>;
+/// What an operation reads as until it has an outcome. The application never sees one.
+const NO_OUTCOME: Outcome = Outcome::new(Verdict::Allowed, 0, None);
 
 /// Where one uid stands with one limit.
+// It is also one line of a request's record, which each stage fills in place.
 #[derive(Clone)]
 pub struct Usage {
     pub(crate) op: Op,
-    pub(crate) outcome: Outcome,
+    pub(crate) answer: Answer,
     pub(crate) source: Source,
+    /// As it was given. It is empty where nothing will read it.
+    pub(crate) uid: SmallVec<[u8; 40]>,
+    /// Until it is settled.
+    pub(crate) is_open: Flag,
+    /// Its charge is counted among its account's unsettled ones.
+    pub(crate) is_excusing: Flag,
+}
+
+/// A handler and the middleware share a request's usages, and either may clear a flag.
+pub(crate) struct Flag(AtomicBool);
+
+impl Flag {
+    pub(crate) const fn new(is_set: bool) -> Self {
+        Self(AtomicBool::new(is_set))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    /// Returns whether it was set.
+    pub(crate) fn clear(&self) -> bool {
+        self.0.swap(false, Relaxed)
+    }
+}
+
+impl Clone for Flag {
+    fn clone(&self) -> Self {
+        Self::new(self.get())
+    }
 }
 
 /// Who gave an outcome.
@@ -47,7 +88,7 @@ impl Usage {
     /// [shadow](Limit::shadow), the answer that it would have given.
     #[inline]
     pub fn verdict(&self) -> Verdict {
-        self.outcome.verdict
+        self.outcome().verdict
     }
 
     /// The cost that was asked for.
@@ -64,26 +105,26 @@ impl Usage {
         match self.source {
             _ if self.is_degraded() || self.is_unlimited() => None,
             Source::Queue { used } => Some(used),
-            _ => Some(self.op.used(&self.outcome)),
+            _ => Some(self.op.used(self.outcome())),
         }
     }
 
     /// How far [`used`](Self::used) is past the quota's capacity. A [soft](Limit::soft) limit gets
     /// there by checks, and any other by a settlement or a lowered quota. There is none in an outage.
     pub fn overage(&self) -> Option<u64> {
-        self.used().map(|_| self.outcome.overage)
+        self.used().map(|_| self.outcome().overage)
     }
 
     /// What is left to spend. In an outage, what is left of this process's share, so show a
     /// customer [`used`](Self::used) instead.
     pub fn remaining(&self) -> u64 {
-        self.outcome.remaining
+        self.outcome().remaining
     }
 
     /// The wait until [`remaining`](Self::remaining) grows. There is none for a quota that is
     /// whole, for stock or for slots.
     pub fn reset_after(&self) -> Option<Duration> {
-        self.outcome.reset.map(Duration::from_micros)
+        self.outcome().reset.map(Duration::from_micros)
     }
 
     /// Whether the [outage setting](crate::OnOutage) answered in place of Redis.
@@ -105,70 +146,93 @@ impl Usage {
         self.op.overridden == Overridden::Unlimited
     }
 
-    /// An unlimited uid's answer.
-    pub(crate) fn unlimited(op: Op) -> Self {
-        let outcome = Outcome {
-            verdict: Verdict::Allowed,
-            remaining: op.limit.quota().capacity(),
-            overage: 0,
-            reset: None,
-            taken: Taken::Nothing,
-        };
-        Self::new(op, outcome, Source::Store)
+    /// `op`, which has yet to be carried out.
+    #[inline]
+    pub(crate) fn new(op: Op, uid: &[u8]) -> Self {
+        Self {
+            op,
+            answer: Err(Failure::Unavailable),
+            source: Source::Store,
+            uid: SmallVec::from_slice(uid),
+            is_open: Flag::new(true),
+            is_excusing: Flag::new(false),
+        }
+    }
+
+    /// Another action on the same account.
+    pub(crate) fn then(&self, action: Action) -> Self {
+        Self::new(self.op.then(action), &self.uid)
     }
 
     #[inline]
-    pub(crate) fn new(op: Op, outcome: Outcome, source: Source) -> Self {
-        Self {
-            op,
-            outcome,
-            source,
-        }
+    pub(crate) fn outcome(&self) -> &Outcome {
+        self.answer.as_ref().unwrap_or(&NO_OUTCOME)
+    }
+
+    /// Answers it as if its whole quota were left.
+    pub(crate) fn answer_uncounted(&mut self, verdict: Verdict) {
+        self.answer = Ok(Outcome::new(verdict, self.limit().quota().capacity(), None));
+    }
+
+    /// Why it has no outcome, if it has none.
+    pub(crate) fn error(&self) -> Option<Error> {
+        Some(self.answer.err()?.error(self.limit()))
     }
 
     /// Whether it refuses the whole request.
     #[inline]
     pub(crate) fn refuses(&self) -> bool {
-        self.op.is_refused_by(&self.outcome)
+        self.op.is_refused_by(self.outcome())
     }
 
     #[inline]
     pub(crate) fn has_taken(&self) -> bool {
-        self.outcome.taken != Taken::Nothing
+        self.outcome().taken != Taken::Nothing
     }
 
     #[inline]
     pub(crate) fn holds_slot(&self) -> bool {
-        self.outcome.taken == Taken::Held
+        self.outcome().taken == Taken::Held
+    }
+
+    pub(crate) fn has_reached_a_threshold(&self) -> bool {
+        let (limit, used) = (self.limit(), self.answer.ok().and(self.used()));
+        let lowest = limit.thresholds().first();
+        lowest.is_some_and(|&percent| used >= Some(threshold_amount(limit.quota(), percent)))
+    }
+
+    pub(crate) fn set_verdict(&mut self, verdict: Verdict) {
+        if let Ok(outcome) = &mut self.answer {
+            outcome.verdict = verdict;
+        }
     }
 
     /// Gives a take of nothing the verdict that a cost of 1 would get.
-    pub(crate) fn into_peek(mut self) -> Self {
+    pub(crate) fn judge_as_peek(&mut self) {
         if self.verdict().is_allowed() && self.remaining() == 0 && !self.limit().is_soft() {
             let wait = self.reset_after();
-            self.outcome.verdict = Verdict::Later { wait };
+            self.set_verdict(Verdict::Later { wait });
         }
-        self
     }
 
     /// What ends this take, given what its request really cost.
-    pub(crate) fn settlement(&self, real_cost: u64) -> Option<Op> {
+    pub(crate) fn settlement(&self, real_cost: u64) -> Option<Action> {
         let cost = self.cost();
         let was_counted = !self.is_unlimited()
             && !matches!(self.source, Source::Uncounted)
             && self.verdict().is_allowed();
-        let action = match self.outcome.taken {
-            Taken::Held => return Some(self.op.release()),
+        Some(match self.outcome().taken {
+            Taken::Held => self.op.release(),
             Taken::Spent(stamp) if real_cost < cost => Action::Refund {
                 amount: cost - real_cost,
                 stamp,
             },
             _ if was_counted && real_cost > cost => Action::Charge {
                 amount: real_cost - cost,
+                stamp: ANY_STAMP,
             },
             _ => return None,
-        };
-        Some(self.op.then(action))
+        })
     }
 }
 

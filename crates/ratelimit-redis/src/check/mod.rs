@@ -1,126 +1,82 @@
-use std::{collections::hash_map::Entry, fmt};
+//! The path of a check. A request has one [`Record`], which is filled in place:
+//!
+//! | File | Step |
+//! |---|---|
+//! | `future.rs` | Starts a check, and joins the steps below where one has to wait |
+//! | `decide.rs` | All that needs no I/O: an override, a repeated refusal, credit, a count in memory |
+//! | `ask.rs` | The call to Redis |
+//! | `finish.rs` | Falls back on the outage setting, gives back what a refusal took, and reports |
+//!
+//! A wait queue's turn, in `turns.rs`, takes the same steps.
 
-use foldhash::HashMap;
-use ratelimit_core::{
-    engine::Action,
-    internal::{MAX_AMOUNT, checked_amount},
+mod adjust;
+mod ask;
+mod decide;
+mod finish;
+mod future;
+mod record;
+mod request;
+mod settle;
+mod strikes;
+mod turns;
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, Once, atomic::AtomicU64},
 };
 
 use crate::{
-    Error, ErrorKind, Limit,
-    store::op::{Op, Queries},
-    uid::digest::{Digest, Digester},
+    LimiterBuilder, OnOutage,
+    accounts::Accounts,
+    answer::events::{DecisionHook, ThresholdHook},
+    fleet::Fleet,
+    outbox::Outbox,
+    store::Store,
+    support::clock::Clock,
+    uid::digest::Digester,
+    waiting::WaitQueues,
 };
 
-const MAX_CHECKS: usize = 10_000;
+pub(crate) use self::settle::Unclaimed;
+pub use self::{future::Checking, record::Record, request::Check};
 
-/// Up to this many checks, comparing each pair is quicker than hashing.
-const FEW: usize = 8;
-
-/// One limit, uid and cost for [`Limiter::check_all`](crate::Limiter::check_all).
-#[derive(Clone, Copy)]
-#[must_use]
-pub struct Check<'a> {
-    pub(crate) limit: &'a Limit,
-    pub(crate) uid: &'a [u8],
-    cost: u64,
+/// Joins the parts of a limiter. Each of them owns its state.
+pub(crate) struct Checker {
+    pub(crate) store: Store,
+    pub(crate) accounts: Arc<Accounts>,
+    /// A store in memory needs none.
+    pub(crate) outbox: Option<Arc<Outbox>>,
+    pub(crate) queues: Arc<WaitQueues>,
+    pub(crate) fleet: Fleet,
+    pub(crate) clock: Clock,
+    pub(crate) digester: Digester,
+    pub(crate) on_outage: OnOutage,
+    pub(crate) on_threshold: Option<ThresholdHook>,
+    on_decision: Option<DecisionHook>,
+    /// Starts at random, so that processes do not name their slots alike.
+    next_slot: AtomicU64,
+    no_credit_warning: Once,
 }
 
-impl<'a> Check<'a> {
-    /// A check that costs 1. The uid is any bytes, but not none.
-    pub fn new(limit: &'a Limit, uid: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+impl Checker {
+    pub(crate) fn new(settings: &LimiterBuilder, clock: Clock, store: Store) -> Self {
+        let accounts = Arc::new(Accounts::new(settings.max_keys, &clock));
+        let digester = Digester::for_uids(settings.secret.as_deref());
+        let on_threshold = settings.threshold_hook.clone();
+        let outbox = |redis| Outbox::start(redis, &accounts, &clock, on_threshold.clone());
         Self {
-            limit,
-            uid: uid.as_ref(),
-            cost: 1,
+            fleet: Fleet::start(settings, store.redis(), &clock, &digester),
+            outbox: store.redis().map(outbox),
+            store,
+            accounts,
+            queues: Arc::new(WaitQueues::new()),
+            clock,
+            digester,
+            on_outage: settings.on_outage,
+            on_threshold,
+            no_credit_warning: Once::new(),
+            on_decision: settings.hook.clone(),
+            next_slot: RandomState::new().hash_one(std::process::id()).into(),
         }
     }
-
-    /// Sets the cost, up to 10^12. A cost of 0 reads without spending.
-    pub fn cost(self, cost: u64) -> Self {
-        Self { cost, ..self }
-    }
-
-    #[inline]
-    pub(crate) fn take(&self, digester: &Digester) -> Result<Op, Error> {
-        if self.uid.is_empty() || self.cost > MAX_AMOUNT {
-            return Err(self.error());
-        }
-        let take = Action::Take {
-            cost: self.cost,
-            slot: 0,
-            strike: true,
-        };
-        let uid = digester.digest(self.uid);
-        Ok(Op::new(self.limit.for_this_thread(), uid, take))
-    }
-
-    #[cold]
-    fn error(&self) -> Error {
-        if let Err(error) = checked_amount("cost", self.cost) {
-            return Error::invalid(error);
-        }
-        let message = format!(
-            "the uid for the limit {:?} is empty; for one counter that all share, pass a fixed uid such as \"global\"",
-            self.limit.name()
-        );
-        Error::new(ErrorKind::EmptyUid, message)
-    }
-}
-
-// A uid may be an API key.
-impl fmt::Debug for Check<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Check")
-            .field("limit", self.limit)
-            .field("cost", &self.cost)
-            .finish_non_exhaustive()
-    }
-}
-
-/// Turns checks into takes, one for each account.
-#[inline]
-pub(crate) fn takes(checks: &[Check<'_>], digester: &Digester) -> Result<Queries, Error> {
-    if checks.len() > MAX_CHECKS {
-        return Err(Error::invalid(format_args!(
-            "{} checks are too many to decide together; pass at most {MAX_CHECKS}",
-            checks.len()
-        )));
-    }
-    let mut queries = Queries::with_capacity(checks.len());
-    let mut seen: Option<HashMap<Digest, usize>> = (checks.len() > FEW).then(HashMap::default);
-    for (position, check) in (0..).zip(checks) {
-        let mut op = check.take(digester)?;
-        op.position = position;
-        let account = op.account();
-        let earlier = match seen.as_mut().map(|seen| seen.entry(account)) {
-            None => queries
-                .iter()
-                .position(|other| other.op.account() == account),
-            Some(Entry::Occupied(entry)) => Some(*entry.get()),
-            Some(Entry::Vacant(entry)) => {
-                entry.insert(queries.len());
-                None
-            }
-        };
-        match earlier {
-            Some(index) => merge(&mut queries[index].op, check)?,
-            None => queries.push(op.into()),
-        }
-    }
-    Ok(queries)
-}
-
-fn merge(earlier: &mut Op, check: &Check<'_>) -> Result<(), Error> {
-    if !earlier.limit.has_terms_of(check.limit) {
-        return Err(Error::invalid(format_args!(
-            "two different limits named {:?} are checked for one uid; give each its own name",
-            check.limit.name()
-        )));
-    }
-    if let Action::Take { cost, .. } = &mut earlier.action {
-        // One past the largest capacity never fits, like any larger sum.
-        *cost = (*cost + check.cost).min(MAX_AMOUNT + 1);
-    }
-    Ok(())
 }

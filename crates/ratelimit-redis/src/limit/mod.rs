@@ -4,12 +4,12 @@ pub(crate) mod extension;
 pub(crate) mod threshold;
 pub(crate) mod tolerance;
 
-use std::{fmt, ptr, time::Duration};
+use std::{fmt, ptr, sync::OnceLock, time::Duration};
 
 use ratelimit_core::{
-    ConfigError, Quota,
+    Algorithm, ConfigError, Quota,
     engine::{BanRule, Micros},
-    internal::{checked_span, config_error, or_panic},
+    internal::{MAX_AMOUNT, checked_span, config_error, or_panic},
 };
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,8 @@ use crate::{
 };
 
 const MAX_NAME: usize = 64;
+/// More than a round trip to Redis and a late timer take.
+const BOOKED_AHEAD: Micros = 25_000;
 
 /// A named action and its [`Quota`]. Usage is counted for each pair of name and uid.
 ///
@@ -45,7 +47,11 @@ struct Settings {
     ban: Option<BanRule>,
     max_wait: Option<Micros>,
     excess: Option<u64>,
+    overdraft: u64,
+
+    has_extras: bool,
     counters: Counters,
+    derived: OnceLock<Extension>,
 }
 
 /// What a check gets while Redis does not answer. Stock always denies.
@@ -75,7 +81,7 @@ pub struct LimitOptions {
     pub max_wait: Option<Duration>,
     pub tolerance: Option<f64>,
     pub reveal_uids: bool,
-    /// The HTTP layer keeps the rule's header style here.
+    /// The HTTP layer keeps the rule's settings here.
     #[serde(skip)]
     pub extension: Option<Extension>,
 }
@@ -266,6 +272,29 @@ impl Limit {
         self.0.excess
     }
 
+    /// How many tokens its wait queue may take before they have come.
+    #[inline]
+    pub(crate) fn overdraft(&self) -> u64 {
+        self.0.overdraft
+    }
+
+    /// In percent, from the lowest.
+    #[inline]
+    pub(crate) fn thresholds(&self) -> &[u16] {
+        &self.0.options.notify_at
+    }
+
+    #[inline]
+    pub(crate) fn notifies(&self) -> bool {
+        !self.thresholds().is_empty()
+    }
+
+    /// Whether a check of it needs more than its counter: a slot, a turn, a mark or an excuse.
+    #[inline]
+    pub(crate) fn has_extras(&self) -> bool {
+        self.0.has_extras
+    }
+
     /// Whether a store would treat the two alike.
     #[inline]
     pub(crate) fn has_terms_of(&self, other: &Self) -> bool {
@@ -273,6 +302,7 @@ impl Limit {
             || (self.quota() == other.quota()
                 && self.ban_rule() == other.ban_rule()
                 && self.longest_wait() == other.longest_wait()
+                && self.thresholds() == other.thresholds()
                 && self.is_soft() == other.is_soft()
                 && self.is_shadow() == other.is_shadow())
     }
@@ -316,16 +346,37 @@ pub fn limit_with(
         options.ban.map(Ban::rule).transpose()?,
         max_wait.transpose()?,
     );
+    let max_wait = max_wait.filter(|_| options.is_enforced());
+    let excuses_unsettled = options.ban.is_some_and(|ban| ban.excuses_unsettled);
     Ok(Limit(Striped::new(Settings {
         excess: checked_excess(&quota, &options)?,
+        overdraft: max_wait.map_or(0, |max_wait| overdraft(&quota, max_wait)),
+        has_extras: quota.lent() > 0
+            || max_wait.is_some()
+            || excuses_unsettled
+            || !options.notify_at.is_empty(),
         name: name.into(),
         name_digest: Digester::for_names().digest(name.as_bytes()),
         quota,
         ban: ban.filter(|_| options.is_enforced()),
-        max_wait: max_wait.filter(|_| options.is_enforced()),
+        max_wait,
         options,
         counters: Counters::default(),
+        derived: OnceLock::new(),
     })))
+}
+
+/// A bucket that is full gains nothing, so one with a tiny burst would lose tokens between a queue's
+/// calls. The queue therefore books its turns up to `BOOKED_AHEAD`, and holds each check until its own.
+fn overdraft(quota: &Quota, max_wait: Micros) -> u64 {
+    let (Algorithm::TokenBucket, 0, Some(period)) =
+        (quota.algorithm(), quota.lent(), quota.period())
+    else {
+        return 0;
+    };
+    let parts = u128::from(BOOKED_AHEAD.min(max_wait)) * u128::from(quota.count());
+    let tokens = (parts / period.as_micros().max(1)).min(MAX_AMOUNT.into()) as u64;
+    tokens.saturating_sub(quota.capacity())
 }
 
 fn check_soft(quota: &Quota) -> Result<(), ConfigError> {

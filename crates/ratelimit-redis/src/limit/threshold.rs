@@ -8,11 +8,6 @@ use ratelimit_core::{
 const MAX_THRESHOLDS: usize = 16;
 const MAX_PERCENT: u16 = 1_000;
 
-/// The least usage that reaches `percent`. A uid that has used nothing reaches none.
-pub(crate) fn amount(quota: &Quota, percent: u16) -> u64 {
-    (quota.capacity() * u64::from(percent)).div_ceil(100).max(1)
-}
-
 /// Whether the quota has periods, in each of which a threshold is reached once.
 pub(crate) fn is_possible(quota: &Quota) -> bool {
     quota.algorithm().spec().refill == Refill::AtOnce

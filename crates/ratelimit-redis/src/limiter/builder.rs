@@ -115,11 +115,11 @@ impl LimiterBuilder {
         self
     }
 
-    /// The most pairs of limit and uid that are counted in memory, by a memory limiter or during
-    /// an outage; 250,000 by default, which take about 30 MB.
+    /// The most pairs of limit and uid that this process keeps anything of: a count in memory, Redis's
+    /// last answer, or a tolerance's credit. It is 250,000 by default, which take about 35 MB.
     ///
     /// When the table is full, a new pair replaces a lightly used one. A uid that is being refused,
-    /// a ban, a slot and stock are kept: when nothing else is left, a new uid's check
+    /// a ban, a slot and stock are kept: when nothing else is left, a new uid's check in memory or in an outage
     /// fails as [`Overloaded`](crate::ErrorKind::Overloaded). Each limit is guaranteed half of an equal
     /// share of the table, for which another limit's refused uids do make room.
     pub fn max_keys(mut self, max_keys: usize) -> Self {

@@ -1,51 +1,21 @@
-//! The public handle, and all that is above a store. `pipeline` is the path of a check, and each of
-//! its stages keeps its state in a module of its own.
+//! The public handle. Its methods are thin calls on the parts that [`Checker`] joins.
 
-pub(crate) mod adjust;
-mod api;
-mod balance;
 mod builder;
-mod checking;
-mod credits;
-mod fallback;
-mod leases;
+mod methods;
 mod overrides;
-mod pauses;
-mod peek;
-mod pipeline;
-mod report;
-pub(crate) mod stage;
 mod status;
-mod strikes;
-mod thresholds;
-pub(crate) mod uids;
-pub(crate) mod views;
-mod waiting;
 
-use std::{
-    fmt,
-    hash::{BuildHasher, RandomState},
-    sync::{Arc, atomic::AtomicU64},
-};
+use std::{fmt, ops::Deref, sync::Arc};
 
-use self::{
-    credits::Credits, leases::Leases, pauses::Pauses, thresholds::Notifier, views::Views,
-    waiting::WaitQueues,
-};
 use crate::{
-    Error, OnOutage,
-    fleet::Fleet,
-    store::{Store, memory::Memory, op::Op},
+    Error,
+    check::Checker,
+    store::Store,
     support::{clock::Clock, striped::Striped},
     transport::{Findings, Thread},
-    uid::digest::Digester,
-    unsettled::Unsettled,
 };
 
-pub use self::{
-    api::set_auto_instances, builder::LimiterBuilder, checking::Checking, pipeline::start,
-    thresholds::has_threshold_hook,
-};
+pub use self::{builder::LimiterBuilder, methods::set_auto_instances};
 
 /// Counts [limits](crate::Limit), in Redis or in memory.
 ///
@@ -54,27 +24,10 @@ pub use self::{
 #[derive(Clone)]
 pub struct Limiter(pub(crate) Striped<Shared>);
 
+/// Only the application's handles share this, so nothing in flight keeps the limiter running.
 pub(crate) struct Shared {
-    pub(crate) store: Store,
-    views: Arc<Views>,
-    /// A store in memory needs none.
-    credits: Option<Arc<Credits>>,
-    /// What this process has admitted of its share, while Redis did not answer.
-    local_counts: Memory,
-    pauses: Pauses,
-    wait_queues: WaitQueues,
-    unsettled: Arc<Unsettled>,
-    leases: Leases,
-    fleet: Fleet,
-    pub(crate) clock: Clock,
-    pub(crate) digester: Digester,
+    checker: Arc<Checker>,
     prefix: String,
-    on_outage: OnOutage,
-    /// Starts at random, so that processes do not name their slots alike.
-    next_slot: AtomicU64,
-    hook: Option<crate::answer::events::DecisionHook>,
-    /// There is none without a hook for thresholds.
-    notifier: Option<Arc<Notifier>>,
     _thread: Option<Thread>,
 }
 
@@ -87,35 +40,9 @@ impl Limiter {
     ) -> Self {
         #[cfg(feature = "metrics")]
         ratelimit_core::metrics::describe();
-        let views = Arc::new(Views::new());
-        let credits = |redis| Credits::start(redis, &clock, &views, settings.max_keys);
-        let digester = Digester::for_uids(settings.secret.as_deref());
-        let notifier = settings.threshold_hook.clone().map(|hook| {
-            let has_redis = store.redis().is_some();
-            Arc::new(Notifier::new(
-                hook,
-                clock.clone(),
-                settings.max_keys,
-                has_redis,
-            ))
-        });
         Self(Striped::new(Shared {
-            fleet: Fleet::start(&settings, store.redis(), &clock, &digester),
-            credits: store.redis().map(credits),
-            store,
-            views,
-            local_counts: Memory::new(settings.max_keys),
-            pauses: Pauses::default(),
-            wait_queues: WaitQueues::new(),
-            unsettled: Arc::default(),
-            leases: Leases::default(),
-            clock,
-            digester,
+            checker: Arc::new(Checker::new(&settings, clock, store)),
             prefix: settings.prefix,
-            on_outage: settings.on_outage,
-            next_slot: RandomState::new().hash_one(std::process::id()).into(),
-            hook: settings.hook,
-            notifier,
             _thread: thread,
         }))
     }
@@ -124,26 +51,21 @@ impl Limiter {
     pub(crate) fn for_this_thread(&self) -> Self {
         Self(self.0.for_this_thread())
     }
+}
 
-    /// The credits, if `op`'s limit has a tolerance.
+impl Deref for Shared {
+    type Target = Arc<Checker>;
+
     #[inline]
-    fn credits_for(&self, op: &Op) -> Option<&Arc<Credits>> {
-        op.limit.excess().and(self.0.credits.as_ref())
-    }
-
-    /// The table that `max_keys` bounds.
-    pub(crate) fn counters_in_memory(&self) -> &Memory {
-        match &self.0.store {
-            Store::Memory(memory, _) => memory,
-            Store::Redis(_) => &self.0.local_counts,
-        }
+    fn deref(&self) -> &Arc<Checker> {
+        &self.checker
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
         // The thread sends what is queued before it ends.
-        self.credits.iter().for_each(|credits| credits.abandon());
+        self.outbox.iter().for_each(|outbox| outbox.abandon());
     }
 }
 
@@ -160,7 +82,10 @@ impl fmt::Debug for Limiter {
 
 /// How many counters in memory have been dropped for room before they expired.
 pub fn evictions(limiter: &Limiter) -> u64 {
-    limiter.counters_in_memory().evictions()
+    match &limiter.0.store {
+        Store::Memory(memory, _) => memory.evictions(),
+        Store::Redis(_) => 0,
+    }
 }
 
 /// Asks every Redis node what an operator should know of it.
@@ -168,5 +93,23 @@ pub async fn findings(limiter: &Limiter) -> Result<Findings, Error> {
     match limiter.0.store.redis() {
         Some(redis) => redis.findings().await,
         None => Ok(Findings::default()),
+    }
+}
+
+/// Whether the limiter has a hook for thresholds. Without one it marks none.
+pub fn has_threshold_hook(limiter: &Limiter) -> bool {
+    limiter.0.on_threshold.is_some()
+}
+
+/// Waits, for at most the timeout, until a new process has loaded the overrides and blocks.
+pub async fn overrides_loaded(limiter: &Limiter) {
+    limiter.0.overrides_loaded().await;
+}
+
+impl crate::fleet::overrides::InForce {
+    /// As it is now.
+    #[inline]
+    pub fn of(limiter: &Limiter) -> Self {
+        limiter.0.fleet.in_force()
     }
 }

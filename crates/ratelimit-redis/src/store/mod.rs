@@ -3,18 +3,19 @@
 pub(crate) mod memory;
 pub(crate) mod op;
 pub(crate) mod redis;
-mod reply;
 pub(crate) mod turn;
 
-pub(crate) use self::reply::Reply;
+use futures_util::{
+    TryFutureExt,
+    future::{Either, ready},
+};
+use tokio::sync::oneshot;
+
 use self::{
     memory::{Memory, Run},
     redis::Redis,
 };
-use crate::{
-    store::op::{Queries, Query},
-    support::clock::Clock,
-};
+use crate::{Error, Usage, support::clock::Clock};
 
 pub(crate) enum Store {
     Memory(Memory, Clock),
@@ -22,35 +23,28 @@ pub(crate) enum Store {
 }
 
 impl Store {
-    /// Decides a check if that takes no I/O, and else returns the Redis to send it to. In an outage
-    /// the check keeps the failure that it starts with.
-    #[inline]
-    pub(crate) fn try_check(&self, queries: &mut [Query]) -> Option<&Redis> {
+    /// Carries out `usages` in order, after all that this process has sent for their uids. They must
+    /// make one call. It begins at once, and resolves by the deadline.
+    pub(crate) fn apply(
+        &self,
+        mut usages: Vec<Usage>,
+    ) -> impl Future<Output = Result<Vec<Usage>, Error>> + use<> {
         match self {
             Self::Memory(memory, clock) => {
-                memory.apply(queries, Run::whole_quota(clock.now()));
-                None
+                for usage in usages.chunks_mut(1) {
+                    memory.apply(usage, Run::whole_quota(clock.now()));
+                }
+                Either::Left(ready(Ok(usages)))
             }
             Self::Redis(redis) => {
-                let is_up = |query: &Query| !redis.is_down_for(&query.op);
-                queries.iter().any(is_up).then_some(redis)
+                let (sender, reply) = oneshot::channel();
+                redis.enqueue(redis::Request::new(usages, false, Some(sender)));
+                Either::Right(reply.map_err(|_| Error::stopped()))
             }
         }
     }
 
-    /// Carries out `queries`, which have one uid, after all that this process has sent for it.
-    pub(crate) fn apply(&self, mut queries: Queries) -> Reply {
-        match self {
-            Self::Memory(memory, clock) => {
-                for query in queries.chunks_mut(1) {
-                    memory.apply(query, Run::whole_quota(clock.now()));
-                }
-                Reply::ready(queries)
-            }
-            Self::Redis(redis) => redis.enqueue(queries),
-        }
-    }
-
+    #[inline]
     pub(crate) fn redis(&self) -> Option<&Redis> {
         match self {
             Self::Memory(..) => None,

@@ -14,12 +14,23 @@ pub(crate) struct Op {
     pub(crate) action: Action,
     pub(crate) turn: Turn,
     pub(crate) overridden: Overridden,
+    /// The id under which it marks the thresholds that it finds reached, or 0 if it marks none.
+    pub(crate) claimant: u32,
 }
+
+/// A take of nothing, which reads without writing.
+pub(crate) const PEEK: Action = Action::Take {
+    cost: 0,
+    slot: 0,
+    strike: false,
+};
 
 /// What the account's override has made of an operation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Overridden {
     No,
+    /// It counts only if it turns out to have an override.
+    Required,
     /// Its limit has the override's quota.
     Limited,
     /// Its limit is unchanged, but neither counts nor refuses it.
@@ -43,16 +54,6 @@ pub(crate) enum Failure {
     Foreign,
 }
 
-/// An operation, and its answer so far.
-#[derive(Debug, Clone)]
-pub(crate) struct Query {
-    pub(crate) op: Op,
-    pub(crate) answer: Answer,
-}
-
-/// The queries of one request. Its takes are decided together.
-pub(crate) type Queries = Vec<Query>;
-
 impl Op {
     #[inline]
     pub(crate) fn new(limit: Limit, uid: Digest, action: Action) -> Self {
@@ -63,6 +64,7 @@ impl Op {
             action,
             overridden: Overridden::No,
             turn: Turn::default(),
+            claimant: 0,
         }
     }
 
@@ -91,6 +93,13 @@ impl Op {
         }
     }
 
+    /// Has it mark the thresholds that it finds reached, if its limit has any.
+    pub(crate) fn claim_thresholds(&mut self) {
+        if self.limit.notifies() {
+            self.claimant = fastrand::u32(1..);
+        }
+    }
+
     /// A take's cost.
     #[inline]
     pub(crate) fn cost(&self) -> u64 {
@@ -109,9 +118,9 @@ impl Op {
     }
 
     /// Frees the slot that this take holds, if it holds one.
-    pub(crate) fn release(&self) -> Self {
+    pub(crate) fn release(&self) -> Action {
         let (cost, slot) = (self.cost(), self.slot());
-        self.then(Action::Release { cost, slot })
+        Action::Release { cost, slot }
     }
 
     /// Whether the full quota could ever admit it.
@@ -133,35 +142,21 @@ impl Op {
     }
 }
 
-impl From<Op> for Query {
-    #[inline]
-    fn from(op: Op) -> Self {
-        let answer = Err(Failure::Unavailable);
-        Self { op, answer }
-    }
-}
-
-impl Query {
-    /// Whether its answer refuses the whole request.
-    #[inline]
-    pub(crate) fn refuses(&self) -> bool {
-        matches!(&self.answer, Ok(outcome) if self.op.is_refused_by(outcome))
-    }
-
-    /// Why it has no outcome, if it has none.
-    pub(crate) fn error(&self) -> Option<Error> {
-        Some(match self.answer.err()? {
-            Failure::Unavailable | Failure::InDoubt | Failure::CrossShard => {
+impl Failure {
+    /// What the application is told of an operation on `limit`.
+    pub(crate) fn error(self, limit: &Limit) -> Error {
+        match self {
+            Self::Unavailable | Self::InDoubt | Self::CrossShard => {
                 Error::unavailable("Redis is not answering")
             }
-            Failure::Foreign => Error::unavailable(format!(
+            Self::Foreign => Error::unavailable(format!(
                 "a Redis key of the limit {:?} holds another program's value; delete it, or choose another prefix",
-                self.op.limit.name()
+                limit.name()
             )),
-            Failure::Overloaded => Error::new(
+            Self::Overloaded => Error::new(
                 ErrorKind::Overloaded,
                 "the limiter is overloaded: Redis cannot keep up, or the table of keys is full",
             ),
-        })
+        }
     }
 }

@@ -5,7 +5,7 @@
 
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexMap;
-use ratelimit_core::engine::Micros;
+use ratelimit_core::engine::{Micros, Outcome};
 
 use crate::{store::op::Op, uid::digest::Digest};
 
@@ -20,9 +20,6 @@ const MAX_SEARCHED: usize = 256;
 const SEARCH_STRIDE: usize = 1_000_003;
 
 pub(crate) trait Entry {
-    /// The most that a new entry of a limit which has its guaranteed room may replace.
-    const REPLACES: Worth;
-
     fn worth(&self, now: Micros) -> Worth;
 }
 
@@ -32,8 +29,11 @@ pub(crate) enum Worth {
     Expired,
     /// This much of the quota is in use, out of 255.
     Used(u8),
+    /// Redis is refusing the uid, and would say so again.
     Refusing,
     Banned,
+    /// This count is all that keeps the uid refused.
+    Enforcing,
     /// It is never evicted.
     Pinned,
 }
@@ -41,6 +41,19 @@ pub(crate) enum Worth {
 impl Worth {
     pub(crate) fn used(remaining: u64, capacity: u64) -> Self {
         Self::Used((capacity.saturating_sub(remaining) * 255 / capacity.max(1)) as u8)
+    }
+
+    /// The worth of a count in memory after `outcome`. A refusal is remembered until the quota is
+    /// mostly unused again, so that a flood of new uids does not free the uid.
+    #[inline]
+    pub(crate) fn after(self, outcome: &Outcome, capacity: u64) -> Self {
+        let used = Self::used(outcome.remaining, capacity);
+        let is_still_refusing = self == Self::Enforcing && used > Self::Used(127);
+        if is_still_refusing || !outcome.verdict.is_allowed() {
+            Self::Enforcing
+        } else {
+            used
+        }
     }
 }
 
@@ -135,7 +148,11 @@ impl<E: Entry> Table<E> {
         let guaranteed = self.capacity / (2 * owners);
         let size = |owner| self.sizes.get(&owner).copied().unwrap_or(0);
         let is_small = size(newcomer) < guaranteed;
-        let most = if is_small { Worth::Banned } else { E::REPLACES };
+        let most = if is_small {
+            Worth::Enforcing
+        } else {
+            Worth::Banned
+        };
 
         let mut least = None;
         for searched in 1..=MAX_SEARCHED.min(self.entries.len()) {
@@ -143,7 +160,7 @@ impl<E: Entry> Table<E> {
             let (owner, entry) = &self.entries[self.search_cursor];
             let worth = entry.worth(now);
             let may_go = if *owner == newcomer {
-                worth <= E::REPLACES
+                worth <= Worth::Banned
             } else {
                 worth == Worth::Expired || (worth <= most && size(*owner) > guaranteed)
             };
@@ -178,7 +195,7 @@ impl<E: Entry> Table<E> {
     }
 
     #[cfg(test)]
-    pub(crate) fn len(&self) -> usize {
-        self.entries.len()
+    pub(crate) fn values(&self) -> impl Iterator<Item = &E> {
+        self.entries.values().map(|(_, entry)| entry)
     }
 }

@@ -14,12 +14,12 @@ async fn flood(rig: &Rig, limit: &Limit, uids: u32) {
 async fn expired_keys_are_dropped_by_any_traffic() {
     let (rig, api) = (Rig::memory(), limit(Quota::per_second(5)));
     flood(&rig, &api, 10_000).await;
-    assert_eq!(rig.limiter.counters_in_memory().len(), 10_000);
+    assert_eq!(rig.counts_in_memory(), 10_000);
     rig.advance(secs(1));
     for uid in 0..100_000_u32 {
         rig.limiter.peek(&api, uid.to_le_bytes()).await.unwrap();
     }
-    assert_eq!(rig.limiter.counters_in_memory().len(), 0);
+    assert_eq!(rig.counts_in_memory(), 0);
 }
 
 #[tokio::test]
@@ -33,7 +33,7 @@ async fn a_flood_of_uids_frees_no_refused_uid_stock_or_slot() {
     let _held = rig.check(&exports).await;
 
     flood(&rig, &api, 50_000).await;
-    assert!(rig.limiter.counters_in_memory().len() <= 5_000);
+    assert!(rig.counts_in_memory() <= 5_000);
     for (limit, remaining) in [(api, 0), (stock, 8), (exports, 8)] {
         assert_eq!(rig.remaining(&limit).await, remaining, "{limit:?}");
     }
@@ -43,7 +43,7 @@ async fn a_flood_of_uids_frees_no_refused_uid_stock_or_slot() {
 async fn a_stock_in_redis_takes_no_room_in_memory() {
     let (rig, stock) = (Rig::redis(), limit(Quota::stock(9)));
     rig.limiter.reset(&stock, UID).await.unwrap();
-    assert_eq!(rig.limiter.counters_in_memory().len(), 0);
+    assert_eq!(rig.counts_in_memory(), 0);
 }
 
 #[tokio::test]

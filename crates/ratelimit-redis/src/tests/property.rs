@@ -16,9 +16,8 @@ use super::{
 };
 use crate::{
     Ban, Limit, Usage,
-    answer::usage::Source,
     store::{
-        op::{Failure, Op, Queries, Query},
+        op::{Failure, Op},
         redis::blocking,
     },
     support::clock::micros,
@@ -64,25 +63,27 @@ impl Twins {
     /// Applies requests that arrive in one instant, and returns their answers once both agree.
     fn apply(&mut self, mut requests: Vec<Request>) -> Vec<Vec<Usage>> {
         blocking::apply(&mut self.redis, &mut requests, self.now);
-        let in_rust = |(queries, is_dry): Request| {
+        let in_rust = |(usages, is_dry): Request| {
             let mut all_fit = !is_dry;
-            let ops = queries.iter().map(|query| &query.op);
+            let ops = usages.iter().map(|usage| &usage.op);
             for op in ops.filter(|op| op.is_take() && op.limit.is_enforced()) {
                 let account = self.accounts.entry(op.account()).or_default();
                 all_fit &= account.fits(terms(&op.limit), self.now, op.cost());
             }
-            let compare = |Query { op, answer }| {
+            for Usage { op, answer, .. } in &usages {
                 let account = self.accounts.entry(op.account()).or_default();
-                let outcome = account.apply(terms(&op.limit), self.now, op.action, all_fit);
-                let (seed, now, source) = (self.seed, self.now, Source::Store);
+                let mut outcome = account.apply(terms(&op.limit), self.now, op.action, all_fit);
+                if op.claimant > 0 {
+                    outcome.marks = account.mark(op.limit.quota(), self.now, op.limit.thresholds());
+                }
+                let (seed, now) = (self.seed, self.now);
                 assert_eq!(
-                    answer,
+                    *answer,
                     Ok(outcome),
                     "Lua and Rust, seed {seed} at {now}: {op:?}"
                 );
-                Usage::new(op, outcome, source)
-            };
-            queries.into_iter().map(compare).collect()
+            }
+            usages
         };
         requests.into_iter().map(in_rust).collect()
     }
@@ -92,11 +93,14 @@ impl Twins {
     }
 }
 
-/// Its queries, and whether they are only to be judged.
-type Request = (Queries, bool);
+/// Its usages, and whether they are only to be judged.
+type Request = (Vec<Usage>, bool);
 
 fn request(ops: impl IntoIterator<Item = Op>) -> Request {
-    (ops.into_iter().map(Query::from).collect(), false)
+    (
+        ops.into_iter().map(|op| Usage::new(op, &[])).collect(),
+        false,
+    )
 }
 
 fn terms(limit: &Limit) -> Terms<'_> {
@@ -106,6 +110,8 @@ fn terms(limit: &Limit) -> Terms<'_> {
         lease: limit.quota().lease_micros(),
         waits: limit.longest_wait().is_some(),
         is_soft: limit.is_soft(),
+        overdraft: limit.overdraft(),
+        is_queued: false,
     }
 }
 
@@ -152,11 +158,10 @@ fn scale(rng: &mut Rng, algorithm: Algorithm) -> (u64, Micros) {
 fn step(rng: &mut Rng, period: Micros, last: Option<&Usage>) -> Micros {
     let wait = last.and_then(|usage| {
         usage
-            .outcome
-            .verdict
+            .verdict()
             .retry_after()
             .map(micros)
-            .or(usage.outcome.reset)
+            .or(usage.outcome().reset)
     });
     match (rng.u8(..8), wait.filter(|wait| *wait <= 2 * period)) {
         (0, _) => 0,
@@ -210,7 +215,7 @@ fn rust_and_lua_keep_the_promises_of_the_naive_model() {
                 .choice(&takes)
                 .filter(|take| take.holds_slot() && rng.u8(..4) == 0)
             {
-                twins.apply_one(held.settlement(0).unwrap());
+                twins.apply_one(held.op.then(held.settlement(0).unwrap()));
                 model.slots.retain(|(slot, ..)| *slot != held.op.slot());
             } else {
                 let take = twins.apply_one(op);
@@ -228,7 +233,7 @@ fn rust_and_lua_keep_the_promises_of_the_naive_model() {
 
 /// Holds a take's outcome against the model, and then tells the model of it.
 fn follow(model: &mut Model, take: &Usage, now: Micros, seed: u64) {
-    let Usage { op, outcome, .. } = take;
+    let (op, outcome) = (&take.op, take.outcome());
     let (cost, case) = (
         op.cost(),
         format!("seed {seed} at {now}: {op:?} {outcome:?}"),
@@ -270,7 +275,7 @@ fn follow(model: &mut Model, take: &Usage, now: Micros, seed: u64) {
 }
 
 /// Adds what the model leaves out: batches, several limits at once, quotas that change, shadows,
-/// soft limits, bans, pauses, settlements, renewals, and a clock that steps back.
+/// soft limits, bans, pauses, thresholds, settlements, late charges, renewals, and a clock that steps back.
 #[test]
 fn rust_and_lua_agree_on_everything() {
     let server = test_servers::Redis::start();
@@ -289,6 +294,11 @@ fn rust_and_lua_agree_on_everything() {
             let ban = Ban::lasting(span(rng, scale.1)).after(rng.u32(1..6), span(rng, scale.1));
             let limit = if algorithm.refills() && rng.u8(..3) == 0 {
                 limit.max_wait(span(rng, scale.1))
+            } else {
+                limit
+            };
+            let limit = if matches!(algorithm, FixedWindow | Calendar) && rng.bool() {
+                limit.notify_at([rng.u16(1..100), 50, 100])
             } else {
                 limit
             };
@@ -330,7 +340,15 @@ fn rust_and_lua_agree_on_everything() {
                 for _ in 0..up_to(rng, 4) {
                     slot += 1;
                     let is_dry = rng.u8(..16) == 0;
-                    let op = |&(limit, uid, cost)| take(limit, uid, cost, slot).into();
+                    let op = |&(limit, uid, cost): &(&Limit, _, _)| {
+                        let mut op = take(limit, uid, cost, slot);
+                        op.claimant = if limit.notifies() && !is_dry {
+                            slot as u32
+                        } else {
+                            0
+                        };
+                        Usage::new(op, &[])
+                    };
                     requests.push((parts.iter().map(op).collect(), is_dry));
                 }
             }
@@ -423,7 +441,7 @@ fn adjustment(rng: &mut Rng, earlier: &Usage, scale: (u64, Micros)) -> Option<Ac
         1 | 2 if limit.ban_rule().is_some() => Action::Ban {
             length: rng.u64(..2) * micros(span(rng, scale.1)),
         },
-        3..6 if earlier.outcome.taken == Taken::Held => Action::Renew {
+        3..6 if earlier.outcome().taken == Taken::Held => Action::Renew {
             cost: earlier.cost(),
             slot: earlier.op.slot(),
         },
@@ -438,7 +456,11 @@ fn adjustment(rng: &mut Rng, earlier: &Usage, scale: (u64, Micros)) -> Option<Ac
         15 if limit.longest_wait().is_some() => Action::Forecast {
             amount: amount.min(limit.quota().capacity()),
         },
-        7..10 => earlier.settlement(0)?.action,
-        _ => earlier.settlement(amount)?.action,
+        11 if earlier.has_taken() && !earlier.holds_slot() => match earlier.settlement(0)? {
+            Action::Refund { stamp, .. } => Action::Charge { amount, stamp },
+            other => other,
+        },
+        7..11 => earlier.settlement(0)?,
+        _ => earlier.settlement(amount)?,
     })
 }

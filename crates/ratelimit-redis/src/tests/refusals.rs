@@ -92,7 +92,7 @@ async fn a_refusal_that_a_reset_has_overtaken_is_not_remembered() {
             .await
             .is_none()
     );
-    let slow = crate::internal::start(&rig.limiter, &[Check::new(&api, UID)]);
+    let slow = start(&rig.limiter, &[Check::new(&api, UID)]);
     rig.server().thaw();
     rig.limiter.reset(&api, UID).await.unwrap();
     assert!(!slow.await.unwrap().is_allowed());

@@ -133,7 +133,7 @@ async fn checks_that_arrive_together_share_calls() {
     // Nothing is answered until all of them are on their way.
     rig.server().freeze();
     let uids: Vec<String> = (0..2_000).map(|uid| uid.to_string()).collect();
-    let start = |uid| crate::internal::start(&rig.limiter, &[Check::new(&api, uid)]);
+    let start = |uid| start(&rig.limiter, &[Check::new(&api, uid)]);
     let checks: Vec<_> = uids.iter().map(start).collect();
     rig.server().thaw();
     for decision in join_all(checks).await {

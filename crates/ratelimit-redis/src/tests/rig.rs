@@ -2,10 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use ratelimit_core::{Quota, Verdict};
+use tokio::task::unconstrained;
 
 use crate::{
     Check, Decision, Limit, Limiter, LimiterBuilder, ManualClock, OnOutage,
+    check::{Checking, Record},
+    store::Store,
     support::clock::{Clock, since_epoch},
 };
 
@@ -136,6 +140,13 @@ impl Rig {
         self.limiter.peek(limit, UID).await.unwrap().remaining()
     }
 
+    pub(super) fn counts_in_memory(&self) -> usize {
+        match &self.limiter.0.store {
+            Store::Memory(memory, _) => memory.len(),
+            Store::Redis(_) => self.limiter.0.accounts.local_counts(),
+        }
+    }
+
     /// How often the deciding script has run. It reads this key, and the probe does not.
     pub(super) fn script_calls(&self) -> u64 {
         let stats = self.server().info("cmdstat_get").unwrap_or_default();
@@ -143,6 +154,20 @@ impl Rig {
             .strip_prefix("calls=")
             .and_then(|rest| rest.split(',').next());
         calls.map_or(0, |calls| calls.parse().unwrap())
+    }
+}
+
+/// Begins a check. If it needs Redis, it has been sent when this returns.
+pub(super) fn start(limiter: &Limiter, checks: &[Check<'_>]) -> Checking {
+    match Record::of(checks, &limiter.0.digester)
+        .unwrap()
+        .check(limiter)
+    {
+        Checking::Pending(mut answer) => match unconstrained(&mut answer).now_or_never() {
+            Some(answer) => Checking::Ready(answer),
+            None => Checking::Pending(answer),
+        },
+        ready => ready,
     }
 }
 

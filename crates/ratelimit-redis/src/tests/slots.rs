@@ -42,7 +42,7 @@ on_both_stores! {
     async fn a_check_that_is_dropped_on_its_way_holds_no_slot(rig) {
         let exports = limit(Quota::concurrency(1));
         for _ in 0..20 {
-            drop(crate::internal::start(&rig.limiter, &[Check::new(&exports, UID)]));
+            drop(start(&rig.limiter, &[Check::new(&exports, UID)]));
         }
         // Well before the lease could end, and on a clock that stands still anyway.
         let deadline = Instant::now() + secs(20);

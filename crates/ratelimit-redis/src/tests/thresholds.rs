@@ -153,7 +153,7 @@ async fn requests_past_a_threshold_cost_redis_no_further_claims() {
 }
 
 #[tokio::test]
-async fn a_claim_whose_reply_is_lost_is_still_reported() {
+async fn a_threshold_whose_reply_is_lost_is_still_reported() {
     let (rig, [api, _]) = (Rig::redis(), each_period(10));
     let proxy = test_servers::Proxy::to(rig.server().port());
     let (sender, mut events) = tokio::sync::mpsc::unbounded_channel();
@@ -166,12 +166,9 @@ async fn a_claim_whose_reply_is_lost_is_still_reported() {
     drop(limiter.check_all([Check::new(&api, "grace").cost(8)]).await);
     assert_eq!(next_event().await, Some(75));
 
-    // The refusal is remembered, so the next reply is the one to the claim.
-    assert_eq!(rig.admitted(&api, 10).await, 10);
-    let unwatched = limit(api.quota().clone());
-    assert!(!limiter.check(&unwatched, UID).await.unwrap().is_allowed());
+    assert_eq!(rig.admitted(&api, 9).await, 9);
     proxy.drop_next_reply();
-    assert!(!limiter.check(&api, UID).await.unwrap().is_allowed());
+    assert!(limiter.check(&api, UID).await.is_err());
     assert_eq!(
         [next_event().await, next_event().await],
         [Some(75), Some(100)]

@@ -6,10 +6,10 @@ use futures_util::FutureExt;
 use ratelimit_core::engine::Micros;
 use tokio::task::{unconstrained, yield_now};
 
-use super::rig::{Rig, UID, secs};
+use super::rig::{Rig, UID, secs, start};
 use crate::{
     Check, Decision, Limit, Limiter,
-    internal::{Checking, start},
+    internal::Checking,
     support::clock::{micros, since_epoch},
 };
 
@@ -109,7 +109,11 @@ impl<'a> Traffic<'a> {
         let deadline = Instant::now() + secs(60);
         loop {
             self.poll_from(0);
-            let idle: Option<Vec<_>> = self.processes.iter().map(Limiter::idle_until).collect();
+            let idle: Option<Vec<_>> = self
+                .processes
+                .iter()
+                .map(|process| process.0.queues.idle_until())
+                .collect();
             if let Some(idle) = idle
                 && idle.iter().map(|(waiting, _)| waiting).sum::<usize>() == self.pending.len()
                 && let Some(wake) = idle.iter().map(|(_, wake)| *wake).min()

@@ -121,6 +121,40 @@ on_both_stores! {
         assert_eq!(traffic.allowed(), turns.into_iter().enumerate().collect::<Vec<_>>());
     }
 
+    async fn a_fast_bucket_with_a_tiny_burst_passes_each_check_at_its_turn(rig) {
+        let fast = limit(Quota::per_second(1_000).burst(2)).max_wait(millis(100));
+        let mut traffic = Traffic::new(&rig, 1);
+        traffic.send(0, &fast, &[1, 1, 1]).await;
+        traffic.send(0, &fast, &[1; 110]).await;
+        traffic.run_for(millis(200)).await;
+
+        let turns = (0..102_usize).map(|number| (number, number.saturating_sub(1) as u128));
+        assert_eq!(traffic.allowed(), turns.collect::<Vec<_>>());
+        assert_eq!(traffic.refused(), [(0, 101); 11]);
+    }
+
+    async fn a_queue_that_is_served_late_loses_none_of_a_tiny_burst_s_rate(rig) {
+        let fast = limit(Quota::per_second(1_000).burst(1)).max_wait(secs(1));
+        let mut traffic = Traffic::new(&rig, 1);
+        traffic.send(0, &fast, &[1, 1]).await;
+        traffic.send(0, &fast, &[1; 300]).await;
+        for _ in 0..20 {
+            rig.advance(millis(10));
+            traffic.settle().await;
+        }
+        assert_eq!(traffic.allowed().len(), 201);
+    }
+
+    async fn a_check_that_leaves_before_its_booked_turn_spends_nothing(rig) {
+        let fast = limit(Quota::per_second(1_000).burst(1)).max_wait(secs(1));
+        let mut traffic = Traffic::new(&rig, 1);
+        traffic.send(0, &fast, &[1; 10]).await;
+        let debt = async || rig.limiter.peek(&fast, UID).await.unwrap().overage();
+        assert_eq!(debt().await, Some(9));
+        drop(traffic);
+        assert_eq!(debt().await, Some(0));
+    }
+
     async fn a_flood_past_the_queue_is_banned(rig) {
         let ban = Ban::lasting(secs(900)).after(3, secs(60));
         let guarded = limit(Quota::per_second(1)).max_wait(secs(2)).ban(ban);
@@ -188,7 +222,7 @@ async fn turns_are_the_same_whichever_checks_see_their_refusals_first() {
         rig.remaining(&log).await;
         traffic.poll_from(10 + first);
         // The others join during the forecast for these, or after it.
-        while is_after && rig.limiter.idle_until().is_none() {
+        while is_after && rig.limiter.0.queues.idle_until().is_none() {
             rig.remaining(&log).await;
             traffic.poll_from(10 + first);
         }

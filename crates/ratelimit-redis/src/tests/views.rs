@@ -1,7 +1,14 @@
 //! An outage starts from what Redis last said.
 
+use ratelimit_core::engine::Outcome;
+
 use super::rig::*;
-use crate::{Ban, Limit, OnOutage, Quota, Verdict};
+use crate::{
+    Ban, Check, Limit, OnOutage, Quota, Verdict,
+    accounts::{Accounts, Outage},
+    support::clock::Clock,
+    uid::digest::Digester,
+};
 
 fn local(limit: &Limit) -> Limit {
     limit.clone().on_outage(OnOutage::Local)
@@ -101,48 +108,43 @@ async fn allow_ignores_views() {
 
 #[tokio::test]
 async fn a_flood_of_uids_evicts_neither_a_refusal_nor_another_limit_s_views() {
-    use ratelimit_core::engine::{Outcome, Taken};
-
-    use crate::{
-        Check,
-        limiter::views::{Share, Views},
-        store::op::Query,
-        uid::digest::Digester,
-    };
-
-    let (views, clock) = (
-        Views::with_capacity(64),
-        crate::support::clock::Clock::Manual(Default::default()),
-    );
+    let clock = Clock::Manual(Default::default());
+    let accounts = Accounts::new(4_096, &clock);
     let (flooded, other) = (
         limit(Quota::per_day(9)),
         Limit::new("other", Quota::per_day(9)),
     );
-    let take = |limit, uid: u32| Check::new(limit, &uid.to_be_bytes()).take(&Digester::for_names());
-    let hear = |limit, uid, remaining| {
-        let wait = Some(secs(9_600));
-        let answer = Ok(Outcome {
-            verdict: if remaining > 0 {
-                Verdict::Allowed
-            } else {
-                Verdict::Later { wait }
-            },
-            remaining,
-            overage: 0,
-            reset: Some(9_600_000_000),
-            taken: Taken::Nothing,
-        });
-        let op = take(limit, uid).unwrap();
-        views.learn(&[Query { op, answer }], false, clock.ticks(), &clock);
+    let take = |limit, uid: u32, cost| {
+        let uid = uid.to_be_bytes();
+        Check::new(limit, &uid)
+            .cost(cost)
+            .take(&Digester::for_names())
+            .unwrap()
     };
+    let hear = |limit, uid, remaining| {
+        let verdict = if remaining > 0 {
+            Verdict::Allowed
+        } else {
+            later(secs(9_600))
+        };
+        let mut usage = take(limit, uid, 1);
+        usage.answer = Ok(Outcome::new(verdict, remaining, Some(9_600_000_000)));
+        accounts.learn(&[usage], false, clock.ticks());
+    };
+    // Only what Redis has said can refuse a whole quota.
     let is_known = |limit, uid| {
-        let share = views.take_share(&take(limit, uid).unwrap(), 1, clock.ticks(), clock.ticks());
-        !matches!(share, Share::Unknown)
+        let outage = Outage {
+            instances: 1,
+            age: secs(0),
+        };
+        let outcome = accounts.take_share(&take(limit, uid, 9).op, outage, false);
+        !outcome.unwrap().verdict.is_allowed()
     };
     (0..200).for_each(|uid| hear(&flooded, uid, 0));
     (0..200).for_each(|uid| hear(&other, uid, 8));
     (200..20_000).for_each(|uid| hear(&flooded, uid, 8));
     assert!((0..200).all(|uid| is_known(&flooded, uid)));
+
     (20_000..40_000).for_each(|uid| hear(&flooded, uid, 0));
     assert!((0..200).all(|uid| is_known(&other, uid)));
     assert!((200..20_000).all(|uid| !is_known(&flooded, uid)));

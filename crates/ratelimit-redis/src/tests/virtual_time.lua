@@ -14,6 +14,10 @@ if type(virtual_now) == 'string' then
     local arguments = { ... }
     if command == 'TIME' then
       return { string.format('%.0f', (now - now % 1e6) / 1e6), string.format('%.0f', now % 1e6) }
+    elseif command == 'PTTL' then
+      -- A key here is gone at its expiry, and a real one a millisecond after.
+      local expiry = real.call('HGET', 'test:expiry', key)
+      return expiry and expiry - math.floor(now / 1000) - 1 or real.call('PTTL', key)
     elseif command == 'PEXPIREAT' then
       assert(real.call('EXISTS', key) == 1, 'an expiry for a key that is not there')
       return real.call('HSET', 'test:expiry', key, arguments[1])
@@ -26,12 +30,6 @@ if type(virtual_now) == 'string' then
     return real.call(command, key, ...)
   end
 
-  -- A key here is gone at its expiry, and a real one a millisecond after.
-  local function try(command, key, ...)
-    local reply = real.pcall(command, key, ...)
-    local expiry = command == 'PTTL' and reply == -1 and real.call('HGET', 'test:expiry', key)
-    return expiry and expiry - math.floor(now / 1000) - 1 or reply
-  end
-  redis = { call = call, pcall = try, error_reply = real.error_reply, acl_check_cmd = real.acl_check_cmd }
+  redis = { call = call, pcall = real.pcall, error_reply = real.error_reply }
 end
 

@@ -12,7 +12,7 @@ fn paced(max_wait: u64) -> Limit {
 }
 
 fn arrive(rig: &Rig, limit: &Limit) -> Checking {
-    crate::internal::start(&rig.limiter, &[Check::new(limit, UID)])
+    start(&rig.limiter, &[Check::new(limit, UID)])
 }
 
 /// Drives `head` until it has been refused and sleeps.
@@ -73,8 +73,8 @@ on_both_stores! {
         let paced = paced(5_000);
         let mut line = vec![head_of_line(&rig, &paced).await];
         line.extend((1..1_000).map(|_| arrive(&rig, &paced)));
-        assert!(line.iter().all(|check| check.peek().is_none()));
-        let turned_away = arrive(rig.at(0.25), &paced).try_ready().unwrap().unwrap();
+        assert!(line.iter().all(|check| matches!(check, Checking::Pending(_))));
+        let turned_away = poll_immediate(arrive(rig.at(0.25), &paced)).await.unwrap().unwrap();
         assert_eq!(turned_away.verdict(), later(millis(1_000_750)));
     }
 
@@ -87,7 +87,7 @@ on_both_stores! {
 
     async fn a_uid_that_waits_for_its_own_limit_holds_up_no_other(rig) {
         let (own, shared) = (paced(10), Limit::new("shared", Quota::per_second(9)).max_wait(secs(10)));
-        let arrive = |uid| crate::internal::start(&rig.limiter, &[Check::new(&shared, "all"), Check::new(&own, uid)]);
+        let arrive = |uid| start(&rig.limiter, &[Check::new(&shared, "all"), Check::new(&own, uid)]);
         assert!(arrive(UID).await.unwrap().is_allowed());
         let mut waiting = arrive(UID);
         until_asleep(&rig, &mut waiting).await;

@@ -1,9 +1,9 @@
 //! A Redis that stalls, is slow or is full frees no offender and turns no good client away.
 
-use std::slice::from_ref;
-use std::time::Duration;
+use std::{slice::from_ref, time::Duration};
 
-use ratelimit_redis::{Ban, CalendarUnit, Limit, Limiter, OnOutage, Quota, Verdict};
+use futures_util::future::join_all;
+use ratelimit_redis::{Ban, CalendarUnit, Check, Limit, Limiter, OnOutage, Quota, Verdict};
 use test_servers::{Proxy, Redis, wait_until};
 use tracing::Level;
 
@@ -167,4 +167,34 @@ fn a_full_server_can_be_read_and_can_pardon_and_known_bans_hold() {
     );
     assert!(block_on(operator.ban(&limit, "di")).is_err());
     assert_eq!(keys_of(&redis, &limit).len(), 1);
+}
+
+#[test]
+fn buyers_who_are_turned_away_in_a_stall_spend_nothing() {
+    let redis = Redis::start();
+    let limiter = connect(impatient(), &redis.url());
+    let (stock, each) = (Limit::new("stock", Quota::stock(100)), hourly("each", 1));
+    block_on(limiter.reset(&stock, "item")).unwrap();
+    let buy = |buyers: std::ops::Range<u32>| -> Tally {
+        let buy = async |buyer: u32| {
+            let buyer = buyer.to_string();
+            let checks = [Check::new(&stock, "item"), Check::new(&each, &buyer)];
+            Outcome::from(limiter.check_all(checks).await)
+        };
+        block_on(join_all(buyers.map(buy))).into_iter().collect()
+    };
+    assert_eq!(buy(0..10).allowed, 10);
+
+    redis.freeze();
+    let stalled = buy(10..50);
+    assert_eq!(stalled.allowed + stalled.allowed_degraded, 0);
+    redis.thaw();
+
+    wait_for_recovery(std::slice::from_ref(&limiter), "uid");
+    test_servers::wait_until("the stock is back", || {
+        charged(&limiter, &stock, "item") == 10
+    });
+    block_on(limiter.shutdown());
+    assert_eq!(buy(10..50).allowed, 40);
+    assert_eq!(buy(50..150).allowed, 50);
 }

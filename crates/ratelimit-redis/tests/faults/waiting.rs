@@ -72,10 +72,7 @@ fn measure_what_a_waiting_limit_admits() {
                 quota.capacity(),
                 100.0 * ratio
             );
-            // The page states the shortfall of a burst that is less than a round trip refills.
-            if quota.capacity() >= 50 {
-                ratios.push(ratio);
-            }
+            ratios.push(waiting.iter().sum::<f64>() / 5_000.0);
         }
     }
     assert!(ratios.iter().all(|ratio| *ratio >= 0.9), "{ratios:?}");

@@ -25,10 +25,6 @@ use std::{
 use ratelimit_core::internal::{OnceAMinute, unpoisoned};
 use tokio::sync::watch;
 
-pub use self::{
-    commands::{Edit, Setting, Subject},
-    in_force::InForce,
-};
 use self::{
     history::HistoryEntry,
     in_force::{HAS_BLOCKS, HAS_OVERRIDES, INCOMPLETE, WAITING},
@@ -42,7 +38,12 @@ use crate::{
         redis::{Redis, ScriptError},
     },
     support::clock::Clock,
-    uid::{address::unwrap_ipv4, digest::Digest},
+    uid::address::unwrap_ipv4,
+};
+
+pub use self::{
+    commands::{Edit, Setting, Subject},
+    in_force::InForce,
 };
 
 pub(crate) struct Overrides {
@@ -91,11 +92,6 @@ impl Overrides {
                 None => {}
             }
         }
-    }
-
-    pub(crate) fn has_override(&self, account: impl FnOnce() -> Digest) -> bool {
-        self.has(HAS_OVERRIDES)
-            && (self.table().replacement(account(), || self.clock.ticks())).is_some()
     }
 
     pub(crate) fn is_blocked(&self, ip: IpAddr) -> bool {

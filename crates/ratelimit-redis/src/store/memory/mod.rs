@@ -1,59 +1,42 @@
-//! The store that counts in this process: alone, or in place of Redis during an outage.
+//! The store that counts in this process.
 
 mod shard;
 
-use std::{
-    hash::BuildHasher,
-    sync::{Mutex, MutexGuard},
-};
+use std::sync::{Mutex, MutexGuard};
 
-use foldhash::fast::RandomState;
 use ratelimit_core::internal::lock;
 use smallvec::SmallVec;
 
-use self::shard::Shard;
-use crate::store::op::{Failure, Op, Query};
-
 pub(crate) use self::shard::Run;
-
-const MAX_SHARDS: usize = 64;
-
-/// Small shards would fill unevenly, and evict while others have room.
-const MIN_SHARD_KEYS: usize = 2_048;
+use self::shard::Shard;
+use crate::{
+    Usage,
+    store::op::{Failure, Op},
+    support::shards::Shards,
+};
 
 pub(crate) struct Memory {
-    shards: Box<[Padded]>,
-    hasher: RandomState,
+    shards: Shards<Mutex<Shard>>,
 }
-
-/// Keeps neighbouring locks off one cache line.
-#[repr(align(128))]
-struct Padded(Mutex<Shard>);
 
 impl Memory {
     pub(crate) fn new(max_keys: usize) -> Self {
-        let count = 1 << (max_keys / MIN_SHARD_KEYS).clamp(1, MAX_SHARDS).ilog2();
-        let shard = |_| Padded(Mutex::new(Shard::new(max_keys / count)));
-        Self {
-            shards: (0..count).map(shard).collect(),
-            hasher: RandomState::default(),
-        }
+        let shards = Shards::new(max_keys, |max_keys| Mutex::new(Shard::new(max_keys)));
+        Self { shards }
     }
 
-    /// Carries out `queries` as one step. If one finds no room, they all fail.
+    /// Carries out `usages` as one step. If one finds no room, they all fail.
     #[inline]
-    pub(crate) fn apply(&self, queries: &mut [Query], run: Run) {
-        match queries {
-            [Query { op, answer }] => {
-                *answer = lock(&self.shards[self.shard_of(op)].0).apply(op, run)
-            }
-            _ => self.apply_together(queries, run),
+    pub(crate) fn apply(&self, usages: &mut [Usage], run: Run) {
+        match usages {
+            [Usage { op, answer, .. }] => *answer = lock(self.shards.of(op.uid)).apply(op, run),
+            _ => self.apply_together(usages, run),
         }
     }
 
-    fn apply_together(&self, queries: &mut [Query], mut run: Run) {
-        let mut locked = self.lock_all(queries);
-        let ops = || queries.iter().map(|query| &query.op);
+    fn apply_together(&self, usages: &mut [Usage], mut run: Run) {
+        let mut locked = self.lock_all(usages);
+        let ops = || usages.iter().map(|usage| &usage.op);
         for op in ops().filter(|op| op.is_take() && op.limit.is_enforced()) {
             run.others_fit &= locked.get(self.shard_of(op)).fits(op, run);
         }
@@ -61,7 +44,7 @@ impl Memory {
         let has_room =
             |op: &Op| locked.get(self.shard_of(op)).reserve(op, run.now) || !op.limit.is_enforced();
         let is_overloaded = run.others_fit && !ops().all(has_room);
-        for Query { op, answer } in queries {
+        for Usage { op, answer, .. } in usages {
             let shard = locked.get(self.shard_of(op));
             *answer = if is_overloaded {
                 shard.set_reserved(op, false);
@@ -72,31 +55,27 @@ impl Memory {
         }
     }
 
-    pub(crate) fn end_pause(&self, op: &Op) {
-        lock(&self.shards[self.shard_of(op)].0).end_pause(op);
-    }
-
     /// How many counters have been dropped for room before they expired.
     pub(crate) fn evictions(&self) -> u64 {
         self.shards
             .iter()
-            .map(|shard| lock(&shard.0).table.evictions)
+            .map(|shard| lock(shard).table.evictions)
             .sum()
     }
 
-    /// One uid's limits share a shard. The hash is seeded, so that nobody can aim at one.
+    /// One uid's limits share a shard.
     fn shard_of(&self, op: &Op) -> usize {
-        (self.hasher.hash_one(op.uid) >> 32) as usize & (self.shards.len() - 1)
+        self.shards.index_of(op.uid)
     }
 
     /// Locks in the order of the shards, so that two requests cannot deadlock.
-    fn lock_all(&self, queries: &[Query]) -> Locked<'_> {
-        let wanted = queries
+    fn lock_all(&self, usages: &[Usage]) -> Locked<'_> {
+        let wanted = usages
             .iter()
-            .fold(0, |bits, query| bits | 1 << self.shard_of(&query.op));
+            .fold(0, |bits, usage| bits | 1 << self.shard_of(&usage.op));
         let (mut guards, mut left) = (SmallVec::new(), wanted);
         while left != 0 {
-            guards.push(lock(&self.shards[u64::trailing_zeros(left) as usize].0));
+            guards.push(lock(self.shards.at(u64::trailing_zeros(left) as usize)));
             left &= left - 1;
         }
         Locked { wanted, guards }
@@ -106,7 +85,7 @@ impl Memory {
     pub(crate) fn len(&self) -> usize {
         self.shards
             .iter()
-            .map(|shard| lock(&shard.0).table.len())
+            .map(|shard| lock(shard).table.values().count())
             .sum()
     }
 }

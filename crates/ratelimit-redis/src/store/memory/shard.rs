@@ -21,6 +21,8 @@ pub(crate) struct Run {
     pub(crate) instances: u32,
     /// Whether the parts of the request that were decided elsewhere fit.
     pub(crate) others_fit: bool,
+    /// Whether a wait queue may use its limit's overdraft.
+    pub(crate) may_book: bool,
 }
 
 pub(super) struct Shard {
@@ -30,7 +32,7 @@ pub(super) struct Shard {
 
 pub(super) struct Entry {
     account: Account,
-    /// As of the last operation. A refusal is remembered until the quota is mostly unused again.
+    /// As of the last operation.
     worth: Worth,
     /// The request in hand is about to use it.
     is_reserved: bool,
@@ -63,12 +65,6 @@ impl Shard {
     pub(super) fn set_reserved(&mut self, op: &Op, is_reserved: bool) {
         if let Some(entry) = self.table.get_mut(op) {
             entry.is_reserved = is_reserved;
-        }
-    }
-
-    pub(super) fn end_pause(&mut self, op: &Op) {
-        if let Some(entry) = self.table.get_mut(op) {
-            entry.account.end_pause();
         }
     }
 
@@ -106,27 +102,13 @@ impl Entry {
 
     #[inline]
     fn apply(&mut self, op: &Op, run: Run) -> Outcome {
-        let (outcome, used) = run.with_terms(op, |terms| {
-            let outcome = self
-                .account
-                .apply(terms, run.now, op.action, run.others_fit);
-            (
-                outcome,
-                Worth::used(outcome.remaining, terms.quota.capacity()),
-            )
-        });
-        let is_still_refusing = self.worth == Worth::Refusing && used > Worth::Used(127);
-        let is_refusing = is_still_refusing || !outcome.verdict.is_allowed();
-        self.worth = if is_refusing { Worth::Refusing } else { used };
+        let outcome = run.apply(op, &mut self.account, &mut self.worth);
         self.is_reserved = false;
         outcome
     }
 }
 
 impl table::Entry for Entry {
-    /// A flood of new uids must not free one that is being refused.
-    const REPLACES: Worth = Worth::Used(u8::MAX);
-
     fn worth(&self, now: Micros) -> Worth {
         if !self.is_reserved && self.account.expires() <= now {
             Worth::Expired
@@ -145,7 +127,21 @@ impl Run {
             now,
             instances: 1,
             others_fit: true,
+            may_book: true,
         }
+    }
+
+    /// Carries out `op` on `account`, and updates what that is worth.
+    #[inline]
+    pub(crate) fn apply(self, op: &Op, account: &mut Account, worth: &mut Worth) -> Outcome {
+        self.with_terms(op, |terms| {
+            let mut outcome = account.apply(terms, self.now, op.action, self.others_fit);
+            if op.claimant > 0 {
+                outcome.marks = account.mark(terms.quota, self.now, op.limit.thresholds());
+            }
+            *worth = worth.after(&outcome, terms.quota.capacity());
+            outcome
+        })
     }
 
     #[inline]
@@ -163,6 +159,8 @@ impl Run {
             lease: FOREVER,
             waits: op.limit.longest_wait().is_some(),
             is_soft: op.limit.is_soft(),
+            overdraft: op.limit.overdraft(),
+            is_queued: op.turn.is_queued() && self.may_book,
         })
     }
 }

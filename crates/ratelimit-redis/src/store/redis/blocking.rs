@@ -5,12 +5,12 @@ use redis::Connection;
 
 use super::{batch::Batch, keys::Keys};
 use crate::{
-    store::op::Queries,
+    Usage,
     transport::{Added, By},
 };
 
 /// Each request comes with whether it is only to be judged.
-pub(crate) fn apply(redis: &mut Connection, requests: &mut [(Queries, bool)], now: Micros) {
+pub(crate) fn apply(redis: &mut Connection, requests: &mut [(Vec<Usage>, bool)], now: Micros) {
     let keys = Keys::new("ratelimit");
     redis::cmd("SET")
         .arg("test:now")
@@ -20,8 +20,8 @@ pub(crate) fn apply(redis: &mut Connection, requests: &mut [(Queries, bool)], no
     let mut rest = requests;
     while !rest.is_empty() {
         let mut batch = Batch::default();
-        let fits = |(queries, is_dry): &&(Queries, bool)| {
-            matches!(batch.add(queries, *is_dry, &keys), Added::Weight(_))
+        let fits = |(usages, is_dry): &&(Vec<Usage>, bool)| {
+            matches!(batch.add(usages, *is_dry, &keys), Added::Weight(_))
         };
         let count = rest.iter().take_while(fits).count();
         let call = |by, redis: &mut Connection| batch.command(by, || now).query::<Vec<u8>>(redis);
@@ -32,8 +32,8 @@ pub(crate) fn apply(redis: &mut Connection, requests: &mut [(Queries, bool)], no
         assert_eq!(batch.read(&reply.unwrap()), Some(now));
         let answered;
         (answered, rest) = rest.split_at_mut(count);
-        for (index, (queries, _)) in answered.iter_mut().enumerate() {
-            batch.answer(index, queries);
+        for (index, (usages, _)) in answered.iter_mut().enumerate() {
+            batch.answer(index, usages);
         }
     }
 }

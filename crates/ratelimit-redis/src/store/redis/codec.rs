@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut};
 use ratelimit_core::{
     Algorithm, Verdict,
-    engine::{Action, Micros, Outcome, Taken, is_counted},
+    engine::{Action, Micros, Outcome, Taken, is_counted, threshold_amount},
 };
 
 use super::keys::has_slots;
@@ -18,8 +18,9 @@ const SHADOW: u8 = 4;
 const CALENDAR: u8 = 8;
 const WAITS: u8 = 16;
 const SOFT: u8 = 32;
+const NOTIFIES: u8 = 64;
 
-pub(super) const OPERATION_SIZE: usize = 24;
+pub(super) const OPERATION_SIZE: usize = 28;
 
 const BUCKET_TAG: u8 = 0x81;
 const WINDOW_TAG: u8 = 0x82;
@@ -35,7 +36,8 @@ pub(super) fn put_terms(limit: &Limit, now: impl FnOnce() -> Micros, out: &mut V
             | (SHADOW * u8::from(limit.is_shadow()))
             | (CALENDAR * u8::from(is_calendar))
             | (WAITS * u8::from(limit.longest_wait().is_some()))
-            | (SOFT * u8::from(limit.is_soft())),
+            | (SOFT * u8::from(limit.is_soft()))
+            | (NOTIFIES * u8::from(limit.notifies())),
     );
     let period = quota.period().map_or(0, micros);
     // The script counts nothing under a count of 0, and a window's count has no other use.
@@ -48,7 +50,13 @@ pub(super) fn put_terms(limit: &Limit, now: impl FnOnce() -> Micros, out: &mut V
         put(&[ban.refusals.into(), ban.within, ban.length], out);
     }
     if let Some(max_wait) = limit.longest_wait() {
-        put(&[max_wait], out);
+        put(&[max_wait, limit.overdraft()], out);
+    }
+    if limit.notifies() {
+        put(&[limit.thresholds().len() as u64], out);
+        for &percent in limit.thresholds() {
+            put(&[percent.into(), threshold_amount(quota, percent)], out);
+        }
     }
     if is_calendar {
         let current = quota.calendar_period(now());
@@ -75,30 +83,47 @@ pub(super) enum Next {
     Judge = 2,
 }
 
-/// `op`'s action as the script gets it. A take that can hold no slot has its turn in that field.
-#[inline]
-pub(super) fn action_of(op: &Op) -> Action {
-    let mut action = op.action;
-    if let Action::Take { slot, .. } = &mut action
-        && op.limit.longest_wait().is_some()
-        && !op.limit.lends()
-    {
-        *slot = u64::from(u32::from_le_bytes(op.turn.process)) << 2 | op.turn.role as u64;
+/// An operation as the script gets it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Operation {
+    pub(super) action: Action,
+    pub(super) place: Place,
+    pub(super) claimant: u32,
+}
+
+impl Operation {
+    /// A take that can hold no slot has its turn in that field.
+    #[inline]
+    pub(super) fn of(op: &Op, place: Place) -> Self {
+        let (mut action, claimant) = (op.action, op.claimant);
+        if let Action::Take { slot, .. } = &mut action
+            && op.limit.longest_wait().is_some()
+            && !op.limit.lends()
+        {
+            *slot = u64::from(u32::from_le_bytes(op.turn.process)) << 2 | op.turn.role as u64;
+        }
+        Self {
+            action,
+            place,
+            claimant,
+        }
     }
-    action
 }
 
 /// One operation of a request that was made `times` times.
 pub(super) fn put_operation(
-    action: Action,
-    place: Place,
+    Operation {
+        action,
+        place,
+        claimant,
+    }: Operation,
     times: u16,
     next: Next,
     out: &mut Vec<u8>,
 ) {
     let (code, amount, detail) = match action {
         Action::Take { cost, slot, strike } => (u8::from(!strike), cost, slot),
-        Action::Charge { amount } => (2, amount, 0),
+        Action::Charge { amount, stamp } => (2, amount, stamp),
         Action::Refund { amount, stamp } => (3, amount, stamp),
         Action::Reset => (4, 0, 0),
         Action::Release { cost, slot } => (5, cost, slot),
@@ -114,6 +139,7 @@ pub(super) fn put_operation(
     out.put_u16_le(place.terms);
     out.put_u16_le(place.key);
     put(&[amount, detail], out);
+    out.put_u32_le(claimant);
 }
 
 /// Whether `lua/express.lua` can decide `action` under these terms.
@@ -129,6 +155,7 @@ pub(super) fn is_express(action: Action, limit: &Limit) -> bool {
         && limit.is_enforced()
         && limit.ban_rule().is_none()
         && limit.longest_wait().is_none()
+        && !limit.notifies()
 }
 
 /// Begins `length` express requests on consecutive keys, each made `times` times. The `width` takes
@@ -187,12 +214,14 @@ pub(super) fn get_admission(bytes: &mut &[u8], limit: &Limit, now: Micros) -> Op
         _ => return None,
     };
     *bytes = rest;
+    let reset = (stamp + until_one).saturating_sub(now);
     Some(Outcome {
-        verdict: Verdict::Allowed,
-        remaining: quota.capacity().saturating_sub(used),
-        overage: 0,
-        reset: Some((stamp + until_one).saturating_sub(now)),
         taken: Taken::Spent(stamp),
+        ..Outcome::new(
+            Verdict::Allowed,
+            quota.capacity().saturating_sub(used),
+            Some(reset),
+        )
     })
 }
 
@@ -223,6 +252,12 @@ pub(super) fn get_answer(bytes: &mut &[u8]) -> Option<Answer> {
         overage,
         reset,
         taken,
+        marks: 0,
     });
     Some(Answer { admitted, outcome })
+}
+
+/// Reads what follows the answer to a claim: its marks, unless their key holds a foreign value.
+pub(super) fn get_marks(bytes: &mut &[u8]) -> Option<Option<u16>> {
+    Some(bytes.try_get_i32_le().ok()?.try_into().ok())
 }

@@ -56,7 +56,8 @@ pub(super) fn kinds(limit: &Limit) -> impl Iterator<Item = u8> {
     let slots = has_slots(limit).then(|| counter.map_or(b'n', |kind| kind.to_ascii_uppercase()));
     let ban = limit.ban_rule().map(|_| b'x');
     let queue = limit.longest_wait().map(|_| b'q');
-    [counter, slots, ban, queue].into_iter().flatten()
+    let marks = limit.notifies().then_some(b't');
+    [counter, slots, ban, queue, marks].into_iter().flatten()
 }
 
 pub(super) fn has_slots(limit: &Limit) -> bool {

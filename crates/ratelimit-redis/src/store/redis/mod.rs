@@ -3,7 +3,7 @@
 mod batch;
 #[cfg(test)]
 pub(crate) mod blocking;
-mod claim;
+
 mod clock;
 mod codec;
 mod keys;
@@ -13,26 +13,24 @@ mod protocol;
 mod published;
 mod request;
 pub(crate) mod script;
-mod stages;
+
 mod sync;
 
 use std::{sync::Arc, time::Duration};
 
 use ratelimit_core::ConfigError;
 
-use super::Reply;
 use crate::{
-    Error,
-    store::op::{Op, Queries, Query},
+    Error, Usage,
+    store::op::Op,
     transport::{CredentialSource, Findings, Network, Runtime, Thread},
 };
 
 pub(crate) use self::{
-    claim::Claims,
     overrides::{Entry, HISTORY_LENGTH, Head, MAX_ENTRIES, Page, Written},
     protocol::Scripts,
     published::PolicyText,
-    request::{Request, ScriptError},
+    request::{Recipient, Request, ScriptError, in_doubt},
     sync::{Errand, Record, Synced},
 };
 
@@ -71,31 +69,14 @@ impl Redis {
         self.0.outage_age(|| keys::hash_tag(op.uid))
     }
 
-    /// Whether one call of the script can decide all of `queries`.
-    pub(crate) fn is_one_call(&self, queries: &[Query]) -> bool {
-        request::has_one_uid(queries) || !self.0.is_sharded()
+    /// Whether one call of the script can decide all of `usages`.
+    pub(crate) fn is_one_call(&self, usages: &[Usage]) -> bool {
+        request::has_one_uid(usages) || !self.0.is_sharded()
     }
 
-    /// Queues `queries`, which make one call, behind all that this process has sent for their uid.
-    pub(crate) fn enqueue(&self, queries: Queries) -> Reply {
-        let (request, reply) = Request::new(queries, false);
-        self.0.enqueue(request, self.0.runtime().now());
-        reply
-    }
-
-    /// Sends a check that makes one call, by the quickest way.
-    pub(crate) fn send(
-        &self,
-        queries: Queries,
-    ) -> impl Future<Output = Result<Queries, Error>> + use<> {
-        let (request, reply) = Request::new(queries, false);
-        let direct = self.0.send(request);
-        async {
-            if let Some(direct) = direct {
-                direct.await;
-            }
-            reply.await
-        }
+    /// Queues a request behind all that this process has sent for its uid.
+    pub(crate) fn enqueue(&self, request: Request) {
+        self.0.enqueue(request, self.runtime().now());
     }
 
     pub(crate) async fn ready(&self) -> Result<(), Error> {

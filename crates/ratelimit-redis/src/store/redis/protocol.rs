@@ -16,6 +16,7 @@ use super::{
     request::{Request, ScriptCall, ScriptError, ScriptResult},
 };
 use crate::{
+    Usage,
     store::op::Failure,
     transport::{Added, By, Connection, Error, Fault, Protocol},
 };
@@ -60,12 +61,9 @@ impl Protocol for Scripts {
 
     fn add(&self, call: &mut Call, request: &Request) -> Added {
         match (call, request) {
-            (
-                Call::Decide(batch),
-                Request::Accounts {
-                    queries, is_dry, ..
-                },
-            ) => batch.add(queries, *is_dry, &self.keys),
+            (Call::Decide(batch), Request::Accounts { usages, is_dry, .. }) => {
+                batch.add(usages, *is_dry, &self.keys)
+            }
             (Call::Other(own @ None, _), Request::Script(call, _)) => {
                 *own = Some(ScriptCall::clone(call));
                 Added::Weight(1)
@@ -133,19 +131,25 @@ impl Protocol for Scripts {
             (
                 Call::Decide(batch),
                 Request::Accounts {
-                    mut queries, reply, ..
+                    mut usages,
+                    recipient,
+                    ..
                 },
             ) => {
-                batch.answer(index, &mut queries);
-                if let Some(foreign) = queries.iter().find(|q| q.answer == Err(Failure::Foreign))
+                batch.answer(index, &mut usages);
+                let is_foreign = |usage: &&Usage| {
+                    usage.answer == Err(Failure::Foreign)
+                        || (batch.has_foreign_marks && usage.has_reached_a_threshold())
+                };
+                if let Some(foreign) = usages.iter().find(is_foreign)
                     && self.foreign_warning.allows(Instant::now())
                 {
                     let key = self.keys.pattern(&foreign.op);
                     tracing::warn!(target: "ratelimit_redis", key, "a key holds another program's value; delete it, or choose another prefix");
                 }
-                _ = reply.send(queries);
+                recipient.receive(usages);
             }
-            (Call::Other(_, result), Request::Script(_, reply)) => {
+            (Call::Other(_, result), Request::Script(_, Some(reply))) => {
                 _ = reply.send(result.take().unwrap_or(Err(ScriptError::NoReply)));
             }
             _ => {}

@@ -8,21 +8,60 @@ use tokio::sync::oneshot;
 
 use super::{keys, script::Script};
 use crate::{
-    store::{
-        Reply,
-        op::{Failure, Queries, Query},
-    },
+    Usage,
+    store::op::Failure,
     transport::{self, HashTag, Kind},
 };
 
 pub(crate) enum Request {
     Accounts {
-        queries: Queries,
+        usages: Vec<Usage>,
         /// The request is refused already, so its takes are judged but spend nothing.
         is_dry: bool,
-        reply: oneshot::Sender<Queries>,
+        recipient: Box<dyn Recipient>,
     },
-    Script(Box<ScriptCall>, oneshot::Sender<ScriptResult>),
+    Script(Box<ScriptCall>, Option<oneshot::Sender<ScriptResult>>),
+}
+
+/// Takes the end of a request. It is called on whichever thread that comes, and in an outage that is
+/// the sender's, before the request's sending returns.
+pub(crate) trait Recipient: Send + 'static {
+    /// Whether a check that has not been sent need not be.
+    fn is_gone(&self) -> bool {
+        false
+    }
+
+    /// Says that the request was sent, and has no reply in time. It still ends later.
+    fn overdue(&mut self, usages: &[Usage]);
+
+    fn receive(self: Box<Self>, usages: Vec<Usage>);
+}
+
+/// One who has no use for a late reply.
+impl Recipient for Option<oneshot::Sender<Vec<Usage>>> {
+    fn is_gone(&self) -> bool {
+        self.as_ref().is_none_or(oneshot::Sender::is_closed)
+    }
+
+    fn overdue(&mut self, usages: &[Usage]) {
+        Box::new(self.take()).receive(in_doubt(usages));
+    }
+
+    fn receive(self: Box<Self>, usages: Vec<Usage>) {
+        _ = self.map(|sender| sender.send(usages));
+    }
+}
+
+/// Copies of `usages`, for a caller who goes on without the reply.
+pub(crate) fn in_doubt(usages: &[Usage]) -> Vec<Usage> {
+    let answer = Err(Failure::InDoubt);
+    usages
+        .iter()
+        .map(|usage| Usage {
+            answer,
+            ..usage.clone()
+        })
+        .collect()
 }
 
 /// A call of a script other than the one that decides. An error of it begins no outage.
@@ -44,19 +83,19 @@ pub(crate) enum ScriptError {
 }
 
 impl Request {
-    pub(super) fn new(queries: Queries, is_dry: bool) -> (Self, Reply) {
-        let (reply, receiver) = Reply::channel();
-        let request = Self::Accounts {
-            queries,
+    #[inline]
+    pub(crate) fn new(usages: Vec<Usage>, is_dry: bool, recipient: impl Recipient) -> Self {
+        let recipient = Box::new(recipient);
+        Self::Accounts {
+            usages,
             is_dry,
-            reply,
-        };
-        (request, receiver)
+            recipient,
+        }
     }
 
-    fn queries(&self) -> &[Query] {
+    fn usages(&self) -> &[Usage] {
         match self {
-            Self::Accounts { queries, .. } => queries,
+            Self::Accounts { usages, .. } => usages,
             Self::Script(..) => &[],
         }
     }
@@ -66,39 +105,39 @@ impl transport::Request for Request {
     fn kind(&self) -> Kind {
         match self {
             Self::Script(call, _) => call.kind,
-            _ if self.queries().iter().all(|query| query.op.is_take()) => Kind::Check,
+            _ if self.usages().iter().all(|usage| usage.op.is_take()) => Kind::Check,
             Self::Accounts { .. } => Kind::Change,
         }
     }
 
     fn size(&self) -> usize {
-        self.queries().len().max(1)
+        self.usages().len().max(1)
     }
 
     fn hash_tag(&self) -> HashTag {
-        match (self, self.queries().first()) {
+        match (self, self.usages().first()) {
             (Self::Script(call, _), _) => call.hash_tag.clone(),
-            (_, first) => first.map_or_else(HashTag::new, |query| keys::hash_tag(query.op.uid)),
+            (_, first) => first.map_or_else(HashTag::new, |usage| keys::hash_tag(usage.op.uid)),
         }
     }
 
     fn has_one_hash_tag(&self) -> bool {
-        has_one_uid(self.queries())
+        has_one_uid(self.usages())
     }
 
     fn keys_id(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.queries()
+        self.usages()
             .iter()
-            .for_each(|query| query.op.account().hash(&mut hasher));
+            .for_each(|usage| usage.op.account().hash(&mut hasher));
         hasher.finish()
     }
 
     /// A script is left to try: it may only read, and its error harms nothing else.
     fn needs_memory(&self) -> bool {
-        !self.queries().iter().all(|query| {
+        !self.usages().iter().all(|usage| {
             matches!(
-                query.op.action,
+                usage.op.action,
                 Action::Take { cost: 0, .. }
                     | Action::Reset
                     | Action::Release { .. }
@@ -108,51 +147,47 @@ impl transport::Request for Request {
     }
 
     fn is_abandoned(&self) -> bool {
-        matches!(self, Self::Accounts { reply, .. } if reply.is_closed())
+        matches!(self, Self::Accounts { recipient, .. } if recipient.is_gone())
             && self.kind() == Kind::Check
     }
 
-    /// The caller gets its answer now, so the late reply goes nowhere.
     fn overdue(&mut self) {
         match self {
-            Self::Accounts { queries, reply, .. } => {
-                let mut queries = queries.clone();
-                queries
-                    .iter_mut()
-                    .for_each(|query| query.answer = Err(Failure::InDoubt));
-                _ = take_sender(reply).send(queries);
-            }
-            Self::Script(_, reply) => _ = take_sender(reply).send(Err(ScriptError::NoReply)),
-        }
-    }
-
-    fn fail(self, failure: transport::Failure) {
-        match self {
             Self::Accounts {
-                mut queries, reply, ..
-            } => {
-                let failure = match failure {
-                    transport::Failure::Unavailable => Failure::Unavailable,
-                    transport::Failure::InDoubt => Failure::InDoubt,
-                    transport::Failure::Overloaded => Failure::Overloaded,
-                    transport::Failure::CrossShard => Failure::CrossShard,
-                };
-                queries
-                    .iter_mut()
-                    .for_each(|query| query.answer = Err(failure));
-                _ = reply.send(queries);
+                usages, recipient, ..
+            } => recipient.overdue(usages),
+            Self::Script(_, reply) => {
+                _ = reply
+                    .take()
+                    .map(|reply| reply.send(Err(ScriptError::NoReply)))
             }
-            Self::Script(_, reply) => _ = reply.send(Err(ScriptError::NoReply)),
         }
+    }
+
+    fn fail(mut self, failure: transport::Failure) {
+        let Self::Accounts {
+            mut usages,
+            recipient,
+            ..
+        } = self
+        else {
+            return self.overdue();
+        };
+        let failure = match failure {
+            transport::Failure::Unavailable => Failure::Unavailable,
+            transport::Failure::InDoubt => Failure::InDoubt,
+            transport::Failure::Overloaded => Failure::Overloaded,
+            transport::Failure::CrossShard => Failure::CrossShard,
+        };
+        usages
+            .iter_mut()
+            .for_each(|usage| usage.answer = Err(failure));
+        recipient.receive(usages);
     }
 }
 
-fn take_sender<T>(sender: &mut oneshot::Sender<T>) -> oneshot::Sender<T> {
-    std::mem::replace(sender, oneshot::channel().0)
-}
-
-pub(super) fn has_one_uid(queries: &[Query]) -> bool {
-    queries
+pub(super) fn has_one_uid(usages: &[Usage]) -> bool {
+    usages
         .windows(2)
         .all(|pair| pair[0].op.uid == pair[1].op.uid)
 }

@@ -19,6 +19,7 @@ const DECIDE_SOURCE: &str = concat!(
     include_str!("lua/slots.lua"),
     include_str!("lua/ban.lua"),
     include_str!("lua/queue.lua"),
+    include_str!("lua/marks.lua"),
     include_str!("lua/account.lua"),
     include_str!("lua/batch.lua"),
 );
@@ -31,9 +32,6 @@ pub(super) const PREAMBLE: &str = "";
 
 pub(crate) static DECIDE: LazyLock<Script> =
     LazyLock::new(|| Script::new([PREAMBLE, DECIDE_SOURCE].concat()));
-
-pub(crate) static CLAIM: LazyLock<Script> =
-    LazyLock::new(|| Script::new([PREAMBLE, include_str!("lua/claim.lua")].concat()));
 
 pub(crate) static PROBE: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/probe.lua").into()));

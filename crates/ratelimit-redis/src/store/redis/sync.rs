@@ -140,7 +140,7 @@ impl Redis {
         };
         let (sender, reply) = oneshot::channel();
         self.0.enqueue(
-            Request::Script(Box::new(call), sender),
+            Request::Script(Box::new(call), Some(sender)),
             self.runtime().now(),
         );
         reply.await.unwrap_or(Err(ScriptError::NoReply))

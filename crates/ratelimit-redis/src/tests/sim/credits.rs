@@ -1,12 +1,15 @@
 //! Single schedules, each for one promise of a tolerance.
 
-use std::time::Duration;
+use std::{sync::mpsc, time::Duration};
 
 use super::{
     MILLI, SECOND,
     world::{Fault, World},
 };
-use crate::{Check, Decision, Limit, Limiter, LimiterBuilder, Quota, Receipt};
+use crate::{
+    Check, Decision, Limit, Limiter, LimiterBuilder, Quota, Receipt, check::Checking,
+    tests::rig::start,
+};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -198,4 +201,138 @@ fn a_used_up_uid_gets_no_new_credit_after_idling_or_a_flood_of_others() {
     world.run_for(SECOND);
     let allowed = world.answers().iter().filter(|own| own.is_allowed).count();
     assert_eq!(allowed, 501);
+}
+
+/// Sends a check to each process in turn, one at every `step`, and returns how many were admitted at once.
+fn steady(world: &mut World, limit: &Limit, step: u64, checks: usize) -> usize {
+    let is_local = |number: &usize| {
+        let process = number % world.processes.len();
+        let is_local = is_local(world, process, &[Check::new(limit, "ada")]);
+        world.run_for(step);
+        is_local
+    };
+    (0..checks).filter(is_local).count()
+}
+
+fn delay_all(world: &mut World, delay: u64) {
+    (0..world.processes.len()).for_each(|process| world.inject(Fault::Delay(process, delay)));
+}
+
+#[test]
+fn a_busy_uid_is_local_again_soon_after_a_stall() {
+    let limits = [Limit::new("api", Quota::per_hour(1_000).burst(4_000)).tolerance(2.0)];
+    let mut world = fleet(4, &Limiter::builder(), &limits);
+    delay_all(&mut world, 20 * MILLI);
+    assert_eq!(steady(&mut world, &limits[0], 2 * MILLI, 200), 200);
+
+    world.inject(Fault::Stall(0, 600 * MILLI));
+    assert!(steady(&mut world, &limits[0], 2 * MILLI, 300) < 300);
+    steady(&mut world, &limits[0], 10 * MILLI, 200);
+
+    assert_eq!(steady(&mut world, &limits[0], 2 * MILLI, 200), 200);
+}
+
+#[test]
+fn a_lost_charge_s_hold_ends_though_its_bucket_is_never_full() {
+    let limits = [Limit::new(
+        "api",
+        Quota::token_bucket(1_000, 10 * Duration::from_secs(1)),
+    )
+    .tolerance(10.0)];
+    let mut world = fleet(1, &Limiter::builder(), &limits);
+    world.check(0, &[Check::new(&limits[0], "ada").cost(500)]);
+    world.run_for(100 * MILLI);
+    world.inject(Fault::LoseWrite(0));
+    assert!(is_local(
+        &mut world,
+        0,
+        &[Check::new(&limits[0], "ada").cost(100)]
+    ));
+
+    assert_eq!(steady(&mut world, &limits[0], 10 * MILLI, 900), 0);
+    steady(&mut world, &limits[0], 10 * MILLI, 200);
+    assert_eq!(steady(&mut world, &limits[0], 10 * MILLI, 200), 200);
+}
+
+#[test]
+fn a_steady_client_under_its_window_s_quota_is_never_refused() {
+    let limits =
+        [Limit::new("api", Quota::fixed_window(100, Duration::from_secs(1))).tolerance(20.0)];
+    for (processes, delay, rate) in [
+        (1, 1, 98),
+        (1, 20, 95),
+        (1, 50, 95),
+        (4, 2, 95),
+        (4, 20, 95),
+    ] {
+        let mut world = fleet(processes, &Limiter::builder(), &limits);
+        delay_all(&mut world, delay * MILLI);
+        let local = steady(&mut world, &limits[0], SECOND / rate, 950);
+        world.run_for(SECOND);
+
+        let allowed = world
+            .answers()
+            .iter()
+            .filter(|answer| answer.is_allowed)
+            .count();
+        assert_eq!(allowed, 950, "{processes} processes, {delay} ms away");
+        assert!(
+            local > 850,
+            "{local} of {processes} processes, {delay} ms away"
+        );
+    }
+}
+
+#[test]
+fn charges_keep_up_with_a_flood_of_new_uids_from_afar() {
+    let limits = [tolerant("api")];
+    let mut world = fleet(1, &Limiter::builder(), &limits);
+    delay_all(&mut world, 50 * MILLI);
+    let limiter = world.process(0).limiter.clone();
+    for uid in 0..40_000 {
+        let checking = start(&limiter, &[Check::new(&limits[0], &uid.to_string())]);
+        assert!(matches!(checking, Checking::Ready(Ok(decision)) if decision.is_allowed()));
+        if uid % 200 == 199 {
+            // It wakes the outbox, as the simulation runs a process only for an event.
+            world.check(0, &[Check::new(&limits[0], "ada")]);
+            world.run_for(10 * MILLI);
+        }
+    }
+    world.run_for(1_100 * MILLI);
+    let charged = (0..40_000).map(|uid| world.server.charged(&uid.to_string(), &limits[0]));
+    assert!(charged.eq([1; 40_000]));
+}
+
+#[test]
+fn a_bucket_s_wait_allows_for_the_credit_of_the_other_processes() {
+    let limits = [Limit::new(
+        "api",
+        Quota::token_bucket(1_000, Duration::from_secs(1_000)),
+    )
+    .tolerance(5.0)];
+    let (mut world, check) = (
+        fleet(4, &Limiter::builder(), &limits),
+        Check::new(&limits[0], "ada"),
+    );
+    world.check(0, &[check.cost(1_000)]);
+    world.run_for(10 * MILLI);
+    let (sender, waits) = mpsc::channel();
+    let send_wait = move |decision: Decision| sender.send(decision.retry_after()).unwrap();
+    world.check_then(0, &[check], Duration::ZERO, send_wait);
+    world.run_for(10 * MILLI);
+    let wait = waits.try_recv().unwrap().unwrap();
+    assert_eq!(wait.as_secs(), 36);
+
+    for process in 1..4 {
+        assert_eq!(credit(&mut world, process, &limits[0], "ada"), 12);
+    }
+    world.run_for(wait.as_micros() as u64);
+    let retry = world.check(1, &[check]);
+    world.run_for(10 * MILLI);
+    assert!(
+        world
+            .answers()
+            .iter()
+            .any(|answer| answer.number == retry && answer.is_allowed)
+    );
 }

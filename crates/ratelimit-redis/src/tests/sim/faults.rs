@@ -223,7 +223,7 @@ fn run(seed: u64, limits: &[Limit; 2], seen: &Seen) {
             let runs = world
                 .server
                 .takes
-                .get(&take.unwrap().account())
+                .get(&take.unwrap().op.account())
                 .copied()
                 .unwrap_or(0);
             assert!(

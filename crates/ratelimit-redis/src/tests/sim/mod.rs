@@ -7,6 +7,7 @@ mod credits;
 mod executor;
 mod faults;
 mod fleet;
+mod outbox;
 mod overrides;
 mod process;
 mod server;

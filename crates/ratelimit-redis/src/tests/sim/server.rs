@@ -14,10 +14,10 @@ use redis::{Arg, Cmd, Pipeline, Value};
 
 use super::fleet::FleetKeys;
 use crate::{
-    Check, Limit,
+    Check, Limit, Usage,
     store::{
         memory::{Memory, Run},
-        op::{Op, Queries, Query},
+        op::Op,
         redis::script::{DECIDE, SYNC, Script},
     },
     support::clock::micros,
@@ -83,16 +83,21 @@ impl Server {
         let peek = Check::new(limit, uid)
             .cost(0)
             .take(&Digester::for_uids(None));
-        let mut queries = [peek.unwrap().into()];
-        self.counters.apply(&mut queries, Run::whole_quota(now));
-        queries[0].answer.unwrap().remaining
+        let mut usages = [peek.unwrap()];
+        self.counters.apply(&mut usages, Run::whole_quota(now));
+        usages[0].answer.unwrap().remaining
     }
 
     /// What `uid` has been charged so far, whatever has been refilled since.
     pub(super) fn charged(&self, uid: &str, limit: &Limit) -> u64 {
         let take = Check::new(limit, uid).take(&Digester::for_uids(None));
-        let spent = self.spent.get(&take.unwrap().account());
+        let spent = self.spent.get(&take.unwrap().op.account());
         spent.copied().unwrap_or(0)
+    }
+
+    pub(super) fn has_taken(&self, uid: &str, limit: &Limit) -> bool {
+        let take = Check::new(limit, uid).take(&Digester::for_uids(None));
+        self.takes.contains_key(&take.unwrap().op.account())
     }
 
     pub(super) fn run(&mut self, shard: usize, pipeline: &Pipeline, now: Micros) -> Vec<Value> {
@@ -158,11 +163,11 @@ impl Server {
         let mut keys_in_turn = keys.iter();
         while !bytes.is_empty() {
             if arguments.len() > 1 {
-                let (queries, times, is_dry) = self.read_request(&mut bytes, keys);
-                let (admitted, rows) = self.apply(&queries, times, is_dry, now);
+                let (usages, times, is_dry) = self.read_request(&mut bytes, keys);
+                let (admitted, rows) = self.apply(&usages, times, is_dry, now);
                 rows.iter()
                     .flatten()
-                    .for_each(|query| put(query, admitted, &mut reply));
+                    .for_each(|usage| put(usage, admitted, &mut reply));
                 continue;
             }
             let [length, times, width] = [(); 3].map(|()| bytes.get_u16_le());
@@ -173,9 +178,9 @@ impl Server {
             };
             let costs: Vec<_> = (0..width).map(&mut read_cost).collect();
             for _ in 0..length {
-                let take = |&cost| self.take(keys_in_turn.next().unwrap(), cost).into();
-                let queries = costs.iter().map(take).collect();
-                let (admitted, rows) = self.apply(&queries, times, false, now);
+                let take = |&cost| Usage::new(self.take(keys_in_turn.next().unwrap(), cost), &[]);
+                let usages: Vec<_> = costs.iter().map(take).collect();
+                let (admitted, rows) = self.apply(&usages, times, false, now);
                 for index in 0..costs.len() {
                     rows.iter()
                         .for_each(|row| put(&row[index], admitted, &mut reply));
@@ -185,25 +190,26 @@ impl Server {
         reply
     }
 
-    fn read_request(&self, bytes: &mut &[u8], keys: &[&[u8]]) -> (Queries, u16, bool) {
-        let mut queries = Queries::new();
+    fn read_request(&self, bytes: &mut &[u8], keys: &[&[u8]]) -> (Vec<Usage>, u16, bool) {
+        let mut usages = Vec::new();
         loop {
             let (next, times, code) = (bytes.get_u8(), bytes.get_u16_le(), bytes.get_u8());
             let (_terms, key) = (bytes.get_u16_le(), usize::from(bytes.get_u16_le()));
             let [amount, detail] = [(); 2].map(|()| bytes.get_f64_le() as u64);
+            let _claimant = bytes.get_u32_le();
             let mut op = self.take(keys[key - 1], amount);
             let (cost, slot, stamp) = (amount, detail, detail);
             match (code, &mut op.action) {
                 (0 | 1, Action::Take { slot, .. }) => *slot = detail,
-                (2, action) => *action = Action::Charge { amount },
+                (2, action) => *action = Action::Charge { amount, stamp },
                 (3, action) => *action = Action::Refund { amount, stamp },
                 (5, action) => *action = Action::Release { cost, slot },
                 (6, action) => *action = Action::Renew { cost, slot },
                 _ => unreachable!("no schedule sends the action {code}"),
             }
-            queries.push(op.into());
+            usages.push(Usage::new(op, &[]));
             if next != 1 {
-                return (queries, times, next == 2);
+                return (usages, times, next == 2);
             }
         }
     }
@@ -211,26 +217,26 @@ impl Server {
     /// Returns how many were admitted, and the answers to the last of those and to the first refused.
     fn apply(
         &mut self,
-        queries: &Queries,
+        usages: &[Usage],
         times: u16,
         is_dry: bool,
         now: Micros,
-    ) -> (u16, Vec<Queries>) {
-        for Query { op, .. } in queries.iter().filter(|query| query.op.is_take()) {
+    ) -> (u16, Vec<Vec<Usage>>) {
+        for Usage { op, .. } in usages.iter().filter(|usage| usage.op.is_take()) {
             *self.takes.entry(op.account()).or_default() += u64::from(times);
         }
         let mut last_admitted = None;
         for admitted in 0..times {
-            let (mut row, mut run) = (queries.clone(), Run::whole_quota(now));
+            let (mut row, mut run) = (usages.to_vec(), Run::whole_quota(now));
             run.others_fit = !is_dry;
             self.counters.apply(&mut row, run);
-            if is_dry || row.iter().any(Query::refuses) {
+            if is_dry || row.iter().any(Usage::refuses) {
                 return (admitted, last_admitted.into_iter().chain([row]).collect());
             }
-            for Query { op, .. } in &row {
+            for Usage { op, .. } in &row {
                 let spent = self.spent.entry(op.account()).or_default();
                 match op.action {
-                    Action::Charge { amount } => *spent += amount,
+                    Action::Charge { amount, .. } => *spent += amount,
                     Action::Refund { amount, .. } => *spent -= amount,
                     _ => *spent += op.cost(),
                 }
@@ -259,19 +265,19 @@ impl Server {
             .take(&Digester::for_names());
         Op {
             uid,
-            ..take.unwrap()
+            ..take.unwrap().op
         }
     }
 }
 
-fn put(query: &Query, admitted: u16, reply: &mut Vec<u8>) {
+fn put(usage: &Usage, admitted: u16, reply: &mut Vec<u8>) {
     let Outcome {
         verdict,
         remaining,
         reset,
         taken,
         ..
-    } = query.answer.unwrap();
+    } = usage.answer.unwrap();
     let (code, value) = match (verdict, taken) {
         (_, Taken::Spent(stamp)) => (1, Some(stamp)),
         (_, Taken::Held) => (2, Some(0)),

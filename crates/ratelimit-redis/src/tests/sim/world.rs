@@ -131,7 +131,7 @@ impl World {
         let (answers, time) = (self.answers.clone(), self.time.clone());
         let own = self.process(process);
         let (checking, executor) = (
-            crate::internal::start(&own.limiter, checks),
+            crate::tests::rig::start(&own.limiter, checks),
             own.executor.clone(),
         );
         own.executor.spawn(Box::pin(async move {

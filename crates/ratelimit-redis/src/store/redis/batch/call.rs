@@ -8,7 +8,7 @@ use redis::Cmd;
 use super::{Batch, MAX_WEIGHT, Request};
 use crate::{
     store::redis::{
-        codec::{self, Next, OPERATION_SIZE},
+        codec::{self, Next, OPERATION_SIZE, Operation},
         script::DECIDE,
     },
     transport::By,
@@ -30,7 +30,6 @@ impl Batch {
         }
         for request in &self.requests {
             for index in request.operations.clone() {
-                let (action, place) = self.operations[index];
                 let next = if index + 1 < request.operations.end {
                     Next::Operation
                 } else if request.is_dry {
@@ -38,7 +37,7 @@ impl Batch {
                 } else {
                     Next::Decide
                 };
-                codec::put_operation(action, place, request.times, next, &mut bytes);
+                codec::put_operation(self.operations[index], request.times, next, &mut bytes);
             }
         }
         command.arg(&bytes[..]);
@@ -52,7 +51,7 @@ impl Batch {
 
     /// Whether each request is plain takes, on keys that nothing else uses.
     pub(super) fn is_express(&self) -> bool {
-        let is_plain = |&(action, place)| codec::is_express(action, self.terms_at(place));
+        let is_plain = |one: &Operation| codec::is_express(one.action, self.terms_at(one.place));
         // The script recurses through a request's takes, so their number needs a bound.
         self.weight <= MAX_WEIGHT
             && self.operations.len() == self.accounts.len()
@@ -63,13 +62,13 @@ impl Batch {
     fn put_runs(&self, out: &mut Vec<u8>) {
         let takes = |request: &Request| {
             let operations = self.operations[request.operations.clone()].iter();
-            operations.map(|(action, place)| (*action, place.terms))
+            operations.map(|one| (one.action, one.place.terms))
         };
         let are_alike = |a: &Request, b: &Request| a.times == b.times && takes(a).eq(takes(b));
         for run in self.requests.chunk_by(are_alike) {
             let operations = &self.operations[run[0].operations.clone()];
             codec::put_run(run.len() as u16, run[0].times, operations.len() as u16, out);
-            for &(action, place) in operations {
+            for &Operation { action, place, .. } in operations {
                 codec::put_take(action, self.terms_at(place), out);
             }
         }

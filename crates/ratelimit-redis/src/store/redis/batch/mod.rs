@@ -9,15 +9,10 @@ use foldhash::HashMap;
 use ratelimit_core::{Algorithm, engine::Action};
 
 use super::{
-    codec::{self, Answer, Place},
+    codec::{Answer, Operation, Place},
     keys::{self, Keys},
 };
-use crate::{
-    Limit,
-    store::op::{Op, Query},
-    transport::Added,
-    uid::digest::Digest,
-};
+use crate::{Limit, Usage, store::op::Op, transport::Added, uid::digest::Digest};
 
 /// The work that one call may take on, in plain keys. It keeps a call well under 2 ms.
 pub(super) const MAX_WEIGHT: usize = 128;
@@ -33,7 +28,7 @@ pub(crate) struct Batch {
     members: Vec<Member>,
     requests: Vec<Request>,
     /// The operations of `requests`, end to end.
-    operations: Vec<(Action, Place)>,
+    operations: Vec<Operation>,
     accounts: HashMap<Digest, Seen>,
     terms: Vec<Limit>,
     /// The keys' names, end to end, and where each ends.
@@ -42,6 +37,8 @@ pub(crate) struct Batch {
     weight: usize,
     /// Those in the reply, once it has been read.
     answers: Vec<Answer>,
+    /// The key of some thresholds holds another program's value.
+    pub(in crate::store::redis) has_foreign_marks: bool,
 }
 
 struct Member {
@@ -82,8 +79,8 @@ impl Batch {
 
     /// Takes a request, unless it is full or holds one of the request's accounts under other terms.
     /// An empty batch takes any.
-    pub(super) fn add(&mut self, queries: &[Query], is_dry: bool, keys: &Keys) -> Added {
-        let ops = || queries.iter().map(|query| &query.op);
+    pub(super) fn add(&mut self, usages: &[Usage], is_dry: bool, keys: &Keys) -> Added {
+        let ops = || usages.iter().map(|usage| &usage.op);
         let is_half_full = 2 * self.weight > MAX_WEIGHT;
         let no_room = if is_half_full {
             Added::Full
@@ -106,8 +103,8 @@ impl Batch {
             let request = *twin.get_or_insert(account.last_request);
             let operations = &self.operations[self.requests[request].operations.clone()];
             has_twin &= request == account.last_request
-                && operations.len() == queries.len()
-                && operations[index] == (codec::action_of(op), account.place)
+                && operations.len() == usages.len()
+                && operations[index] == Operation::of(op, account.place)
                 && self.requests[request].is_dry == is_dry
                 && can_multiply(op);
         }
@@ -118,16 +115,16 @@ impl Batch {
             return no_room;
         }
         self.weight += weight;
-        let request = twin.unwrap_or_else(|| self.add_request(queries, is_dry, keys));
+        let request = twin.unwrap_or_else(|| self.add_request(usages, is_dry, keys));
         let rank = self.requests[request].times;
         self.requests[request].times += 1;
         self.members.push(Member { request, rank });
         Added::Weight(weight)
     }
 
-    fn add_request(&mut self, queries: &[Query], is_dry: bool, keys: &Keys) -> usize {
+    fn add_request(&mut self, usages: &[Usage], is_dry: bool, keys: &Keys) -> usize {
         let (last_request, first) = (self.requests.len(), self.operations.len());
-        for Query { op, .. } in queries {
+        for Usage { op, .. } in usages {
             let known = self.accounts.get(&op.account()).map(|known| known.place);
             let place = known.unwrap_or_else(|| self.add_account(op, keys));
             self.accounts.insert(
@@ -137,7 +134,7 @@ impl Batch {
                     last_request,
                 },
             );
-            self.operations.push((codec::action_of(op), place));
+            self.operations.push(Operation::of(op, place));
         }
         self.requests.push(Request {
             operations: first..self.operations.len(),
@@ -156,7 +153,7 @@ impl Batch {
             self.terms.push(op.limit.clone());
             self.terms.len() - 1
         });
-        // The largest request has 10,000 accounts of four keys, which fits.
+        // The largest request has 10,000 accounts of five keys, which fits.
         let place = Place {
             terms: terms as u16 + 1,
             key: self.key_ends.len() as u16 + 1,
@@ -184,7 +181,7 @@ fn can_multiply(op: &Op) -> bool {
     op.cost() > 0
         && !limit.lends()
         && limit.is_enforced()
-        && !limit.counts_refusals()
+        && !limit.counts_refusals() && limit.overdraft() == 0 && op.claimant == 0
         // Its wait for the next token depends on the count.
         && limit.quota().algorithm() != Algorithm::SlidingCounter
 }
@@ -199,4 +196,5 @@ fn weight(op: &Op) -> usize {
         + 3 * usize::from(op.limit.lends())
         + usize::from(op.limit.ban_rule().is_some())
         + usize::from(op.limit.longest_wait().is_some())
+        + usize::from(op.limit.notifies())
 }

@@ -3,9 +3,12 @@
 use ratelimit_core::engine::{Micros, Taken};
 
 use super::{Batch, Request};
-use crate::store::{
-    op::{Failure, Query},
-    redis::codec::{self, Answer},
+use crate::{
+    Usage,
+    store::{
+        op::Failure,
+        redis::codec::{self, Answer, Operation},
+    },
 };
 
 impl Batch {
@@ -22,7 +25,7 @@ impl Batch {
             if is_express {
                 self.read_express(request, now, reply, &mut answers)?;
             } else {
-                read_rows(request, reply, &mut answers)?;
+                self.has_foreign_marks |= self.read_rows(request, reply, &mut answers)?;
             }
         }
         self.answers = answers;
@@ -30,20 +33,20 @@ impl Batch {
     }
 
     /// Answers the request that was added as number `index`, from the reply that has been read.
-    pub(in crate::store::redis) fn answer(&self, index: usize, queries: &mut [Query]) {
+    pub(in crate::store::redis) fn answer(&self, index: usize, usages: &mut [Usage]) {
         let member = &self.members[index];
         let mut start = self.requests[member.request].first_answer;
         let admitted = self.answers.get(start).map_or(0, |answer| answer.admitted);
         if member.rank >= admitted && admitted > 0 {
-            start += queries.len();
+            start += usages.len();
         }
         let admitted_later = u64::from(admitted.saturating_sub(member.rank + 1));
-        for (query, answer) in queries.iter_mut().zip(self.answers.iter().skip(start)) {
-            query.answer = answer.outcome.ok_or(Failure::Foreign);
-            if let Ok(outcome) = &mut query.answer
+        for (usage, answer) in usages.iter_mut().zip(self.answers.iter().skip(start)) {
+            usage.answer = answer.outcome.ok_or(Failure::Foreign);
+            if let Ok(outcome) = &mut usage.answer
                 && outcome.taken != Taken::Nothing
             {
-                let later_cost = admitted_later * query.op.cost();
+                let later_cost = admitted_later * usage.op.cost();
                 outcome.remaining = outcome.remaining.saturating_add(later_cost);
             }
         }
@@ -58,7 +61,7 @@ impl Batch {
         answers: &mut Vec<Answer>,
     ) -> Option<()> {
         let mut second_row = Vec::new();
-        for &(_, place) in &self.operations[request.operations.clone()] {
+        for &Operation { place, .. } in &self.operations[request.operations.clone()] {
             let answer = match codec::get_admission(reply, self.terms_at(place), now) {
                 None => codec::get_answer(reply)?,
                 outcome => Answer {
@@ -74,16 +77,32 @@ impl Batch {
         answers.append(&mut second_row);
         Some(())
     }
-}
 
-fn read_rows(request: &Request, reply: &mut &[u8], answers: &mut Vec<Answer>) -> Option<()> {
-    let first = codec::get_answer(reply)?;
-    answers.push(first);
-    let rows = 1 + usize::from(request.is_split_by(first));
-    for _ in 1..rows * request.operations.len() {
-        answers.push(codec::get_answer(reply)?);
+    /// Returns whether the marks of an account were foreign.
+    fn read_rows(
+        &self,
+        request: &Request,
+        reply: &mut &[u8],
+        answers: &mut Vec<Answer>,
+    ) -> Option<bool> {
+        let (first, mut has_foreign_marks) = (answers.len(), false);
+        for _ in 0..2 {
+            for operation in &self.operations[request.operations.clone()] {
+                let mut answer = codec::get_answer(reply)?;
+                if operation.claimant > 0 {
+                    match (codec::get_marks(reply)?, &mut answer.outcome) {
+                        (Some(marks), Some(outcome)) => outcome.marks = marks,
+                        (marks, _) => has_foreign_marks |= marks.is_none(),
+                    }
+                }
+                answers.push(answer);
+            }
+            if !request.is_split_by(*answers.get(first)?) {
+                break;
+            }
+        }
+        Some(has_foreign_marks)
     }
-    Some(())
 }
 
 impl Request {

@@ -1,4 +1,5 @@
--- An account is one uid under one limit name: a meter's state, and perhaps slots, a ban and a queue.
+-- An account is one uid under one limit name: a meter's state, and perhaps slots, a ban, a queue
+-- and the marks of its thresholds.
 
 local TAKE, TAKE_QUIETLY, CHARGE, REFUND, RESET, RELEASE, RENEW, BAN = 0, 1, 2, 3, 4, 5, 6, 7
 local STRIKE, PAUSE, FORECAST = 8, 9, 10
@@ -6,7 +7,7 @@ local STRIKE, PAUSE, FORECAST = 8, 9, 10
 -- What an account's `change` can be: only its expiry is to be set, or its state too.
 local TOUCHED, WRITTEN = 1, 2
 
-local Slots, Bans, Queues
+local Slots, Bans, Queues, Marks
 
 local function open(terms, key)
   local account
@@ -24,9 +25,10 @@ local function open(terms, key)
     if not account.ban then return false end
   end
   if account and terms.max_wait then
-    account.queue = Queues.load(terms, key)
+    account.queue, key = Queues.load(terms, key), key + 1
     if not account.queue then return false end
   end
+  if account and terms.thresholds then account.marks_key = key end
   return account or false
 end
 
@@ -50,7 +52,10 @@ local function room(account, cost)
   if queue and queue.pause_left > 0 then return 0 end
   if cost == 0 then return 1 end
   local spendable, lendable = balance(account, terms)
-  if terms.has_turns then spendable = Queues.allowance(queue, spendable) end
+  if terms.has_turns then
+    if queue.is_queued then spendable = math.max(terms.capacity + terms.overdraft - account.used, 0) end
+    spendable = Queues.allowance(queue, spendable)
+  end
   if cost <= spendable then return (spendable - spendable % cost) / cost end
   return slot_weight(terms, cost) <= lendable and 1 or 0
 end
@@ -69,7 +74,7 @@ end
 -- past the capacity, since a client can foresee none of those.
 local function strike(account, terms)
   local ban, queue = account.ban, account.queue
-  if account.used > terms.capacity or (queue and queue.pause_left > 0) then return end
+  if account.used > terms.capacity + (terms.overdraft or 0) or (queue and queue.pause_left > 0) then return end
   if ban and ban.left == 0 and terms.refusals > 0 then Bans.strike(ban, terms) end
 end
 
@@ -121,6 +126,8 @@ local function adjust(account, terms, action, amount, detail)
     if terms.floor > 0 then Slots.reset(slots) end
     if account.queue then Queues.reset(account.queue) end
     account.change = WRITTEN
+  elseif action == CHARGE and meter and meter.has_ended and meter.has_ended(terms, detail) then
+    return code, value
   elseif meter and terms.count > 0 and (action == CHARGE or account.used > 0) then
     if action == CHARGE then code, value = SPENT, meter.charge(account, amount) else meter.refund(account, amount, detail) end
     if account.used == 0 then meter.reset(account) end
@@ -164,5 +171,6 @@ local function save(account)
   if account.slots and account.slots.changed then Slots.write(account.slots) end
   if account.ban and account.ban.changed then Bans.write(account.ban, terms) end
   if account.queue and account.queue.changed then Queues.write(account.queue) end
+  if account.marks and account.marks.changed then Marks.write(account.marks) end
 end
 

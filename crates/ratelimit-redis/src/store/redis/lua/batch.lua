@@ -1,9 +1,9 @@
 -- Decides a batch of requests in order. ARGV[1] holds the operations, and each further argument the
 -- terms of one limit.
 
-local OPERATION = '<BHBHHdd'
+local OPERATION = '<BHBHHddI4'
 local ANOTHER_OPERATION, JUDGE_ONLY = 1, 2
-local LENDS, BANS, SHADOW, CALENDAR, WAITS, SOFT = 1, 2, 4, 8, 16, 32
+local LENDS, BANS, SHADOW, CALENDAR, WAITS, SOFT, NOTIFIES = 1, 2, 4, 8, 16, 32, 64
 local METERS = { token_bucket, fixed_window, sliding_log, sliding_counter, calendar, stock }
 
 local all_terms, meters = {}, {}
@@ -26,9 +26,19 @@ for index = 2, #ARGV do
     end
     if bit.band(flags, WAITS) > 0 then
       Queues = Queues or queues()
-      terms.max_wait, at = unpack_at('<d', raw, at)
+      terms.max_wait, terms.overdraft, at = unpack_at('<dd', raw, at)
       -- Lent tokens come back at any moment, so they have no turns to claim.
       terms.has_turns = floor == 0
+    end
+    if bit.band(flags, NOTIFIES) > 0 then
+      Marks, terms.thresholds = Marks or threshold_marks(), {}
+      local count
+      count, at = unpack_at('<d', raw, at)
+      for number = 1, count do
+        local percent, amount
+        percent, amount, at = unpack_at('<dd', raw, at)
+        terms.thresholds[number] = { percent = percent, amount = amount }
+      end
     end
     -- Lua knows no time zones, so the client sends the edges near its own idea of the time.
     if bit.band(flags, CALENDAR) > 0 then
@@ -45,7 +55,7 @@ for index = 2, #ARGV do
 end
 
 local accounts, answers, answered = {}, { pack('<d', now) }, 1
-local request_accounts, actions, amounts, details = {}, {}, {}, {}
+local request_accounts, actions, amounts, details, claimants = {}, {}, {}, {}, {}
 
 local function answer(count, admitted)
   for index = 1, count do
@@ -57,15 +67,18 @@ local function answer(count, admitted)
     else
       answers[answered] = pack(ANSWER, FOREIGN, admitted, 0, 0, 0)
     end
+    if claimants[index] > 0 then
+      answers[answered] = answers[answered] .. pack(MARKS, account and Marks.claim(account, claimants[index]) or 0)
+    end
   end
 end
 
 local operations, at = ARGV[1], 1
 while at < #operations do
   local count, admitted = 0, FOREVER
-  local next, times, action, terms, key, amount, detail
+  local next, times, action, terms, key, amount, detail, claimant
   repeat
-    next, times, action, terms, key, amount, detail, at = unpack_at(OPERATION, operations, at)
+    next, times, action, terms, key, amount, detail, claimant, at = unpack_at(OPERATION, operations, at)
     local account = accounts[key]
     if account == nil then
       account = open(all_terms[terms], key)
@@ -78,6 +91,7 @@ while at < #operations do
     end
     count = count + 1
     request_accounts[count], actions[count], amounts[count], details[count] = account, action, amount, detail
+    claimants[count] = claimant
   until next ~= ANOTHER_OPERATION
 
   admitted = next == JUDGE_ONLY and 0 or math.min(admitted, times)

@@ -37,10 +37,7 @@ end
 -- larger quota admitted, which this one could take days to refill. The expiry is when the quota that
 -- wrote it would be whole, so it is right for both, and only new debt moves it later.
 local function overdrawn_until(key)
-  -- PTTL is optional. Asking first, where the server can tell, keeps its ACL log clean.
-  local can_tell, is_allowed = pcall(redis.acl_check_cmd, 'PTTL', KEYS[key])
-  local left = (is_allowed or not can_tell) and redis.pcall('PTTL', KEYS[key])
-  if type(left) ~= 'number' then return math.huge end
+  local left = call('PTTL', KEYS[key])
   if left < 0 then return nil end
   -- Before Redis 7.2 the clock moves during a script. A key lives through its last millisecond.
   local time = call('TIME')

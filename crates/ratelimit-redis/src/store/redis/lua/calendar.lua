@@ -24,6 +24,9 @@ local function calendar()
     end,
 
     charge = window.charge,
+    has_ended = function(terms, stamp)
+      return stamp < terms.starts
+    end,
     refund = window.refund,
 
     reset = function(account)

@@ -3,6 +3,7 @@
 --   frees(account, amount)         the time at which `used` will have fallen by `amount`
 --   charge(account, amount)        adds to `used`, and returns the stamp for a refund
 --   refund(account, amount, stamp)
+--   has_ended(terms, stamp)        for a window, whether the one that gave `stamp` is over
 --   reset(account)
 --   write(account, expiry)         stores an account that is in use
 
@@ -71,6 +72,9 @@ local function fixed_window()
       return account.opened
     end,
 
+    has_ended = function(terms, stamp)
+      return stamp + terms.period <= now
+    end,
     refund = function(account, amount, stamp)
       if stamp == account.opened then account.used = math.max(account.used - amount, 0) end
     end,

@@ -10,6 +10,8 @@ local FOREVER = 2 ^ 51
 local ANSWER = '<BHddd'
 local ALLOWED, SPENT, HELD, LATER, BANNED, NEVER_FITS, FOREIGN = 0, 1, 2, 3, 4, 5, 6
 local NO_WAIT = -1
+-- The answer to an operation that claims thresholds is followed by a bit for each that it has won.
+local MARKS, FOREIGN_MARKS = '<i4', -1
 
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]

@@ -9,7 +9,7 @@ local function queues()
   -- The process, the cost of its next take, the amount claimed, when that lapses, and whether the
   -- process's last take was refused, in which case only the head of its queue may try.
   local CLAIM, CLAIM_SIZE = '<I4I6I6I7B', 24
-  local NO_TURN, HEAD, ROLES = 0, 1, 4
+  local NO_TURN, HEAD, FOLLOWER, ROLES = 0, 1, 2, 4
   local MAX_CLAIMS, MAX_TAKES = 64, 1000
   -- A claim covers what comes free within SPAN of its turn, and lasts for GRACE after that turn.
   local SPAN, GRACE = 10000, 100000
@@ -76,6 +76,7 @@ local function queues()
     begin = function(queue, turn)
       local role = turn % ROLES
       queue.process = role ~= NO_TURN and (turn - role) / ROLES
+      queue.is_queued = role == HEAD or role == FOLLOWER
       local _, _, own = find(queue)
       if role == HEAD and own and own.was_refused then own.was_refused, queue.changed = false, true end
     end,

@@ -1,0 +1,184 @@
+//! What this process admits by itself while Redis does not answer.
+//!
+//! A take is held both to its share of what Redis last said was left, and to its share of the whole
+//! quota. The second is what bounds an outage, whatever became of the first.
+
+use std::time::Duration;
+
+use ratelimit_core::{
+    Verdict,
+    engine::{Account, Action, Micros, Outcome, Taken},
+};
+
+use super::{
+    Accounts,
+    entry::{Entry, MAX_AGE_AT_OUTAGE},
+};
+use crate::{
+    store::{
+        memory::Run,
+        op::{Answer, Failure, Op},
+    },
+    support::{clock::micros, table::Worth},
+};
+
+/// The wait for a cost that fits the quota but not this process's share: Redis may be back by then.
+const RETRY_HINT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Outage {
+    /// Each quota is shared by this many processes.
+    pub(crate) instances: u32,
+    pub(crate) age: Duration,
+}
+
+/// This process's own count of its share of the whole quota.
+pub(super) struct Local {
+    account: Account,
+    expires: Micros,
+    worth: Worth,
+    is_precious: bool,
+}
+
+impl Accounts {
+    /// Decides a take. It spends only if it fits and `others_fit`.
+    pub(crate) fn take_share(&self, take: &Op, outage: Outage, others_fit: bool) -> Answer {
+        let (run, now) = (self.run(outage.instances, others_fit), self.clock.ticks());
+        let decide = |entry: &mut Entry| entry.take_share(take, run, outage, now);
+        self.shard(take)
+            .change(take, now, decide)
+            .ok_or(Failure::Overloaded)
+    }
+
+    /// Applies a refund, charge, release, strike or pardon to what this process has counted by itself.
+    pub(crate) fn change_share(&self, op: &Op, instances: u32) -> Answer {
+        let (run, now) = (self.run(instances, true), self.clock.ticks());
+        let change = |entry: &mut Entry| {
+            match op.action {
+                Action::Refund { amount, .. } => entry.add_spent(-(amount as i64), now),
+                Action::Charge { amount, .. } => entry.add_spent(amount as i64, now),
+                _ => {}
+            }
+            entry.count(op, run, now)
+        };
+        self.shard(op)
+            .change(op, now, change)
+            .ok_or(Failure::Overloaded)
+    }
+
+    fn run(&self, instances: u32, others_fit: bool) -> Run {
+        Run {
+            now: self.clock.now(),
+            instances,
+            others_fit,
+            may_book: false,
+        }
+    }
+}
+
+impl Entry {
+    fn take_share(&mut self, take: &Op, run: Run, outage: Outage, now: Micros) -> Outcome {
+        let (quota, cost, instances) = (take.limit.quota(), take.cost(), outage.instances);
+        let is_recent = now.saturating_sub(micros(outage.age)) <= self.as_of + MAX_AGE_AT_OUTAGE;
+        let balance = self.balance(quota, now).filter(|_| is_recent);
+        let left = balance.map_or(quota.capacity(), |balance| balance.left(quota, now));
+        let wait_for = |amount| balance.map(|balance| balance.wait(quota, amount, now));
+        let refused =
+            |verdict| Outcome::new(verdict, left.min(quota.capacity()), wait_for(left + 1));
+        let (banned, paused, spent) = self.rest.as_ref().map_or((0, 0, 0), |rest| {
+            let left_of = |end: Micros| end.saturating_sub(now);
+            (
+                left_of(rest.banned_until),
+                left_of(rest.paused_until),
+                rest.spent,
+            )
+        });
+
+        if banned > 0 && is_recent && take.limit.ban_rule().is_some() {
+            let wait = Duration::from_micros(banned);
+            return refused(Verdict::Banned { wait });
+        }
+        let for_quota = wait_for(cost).filter(|_| cost > left);
+        let for_pause = (paused > 0 && take.limit.longest_wait().is_some()).then_some(paused);
+        if let Some(wait) = for_quota.max(for_pause).filter(|_| take.can_fit()) {
+            let wait = Some(Duration::from_micros(wait));
+            return refused(Verdict::Later { wait });
+        }
+
+        // As with a whole quota, no share falls to zero.
+        let left = left.saturating_sub(self.unacknowledged);
+        let share = (left / u64::from(instances))
+            .max(left.min(1))
+            .saturating_sub(spent);
+        let share = balance.filter(|_| take.can_fit()).map(|_| share);
+        if let Some(share) = share.filter(|share| cost > *share) {
+            let wait = Some(RETRY_HINT);
+            return Outcome::new(Verdict::Later { wait }, share, wait.map(micros));
+        }
+
+        let mut own = take.clone();
+        own.claimant = 0;
+        // A client within its quota can exceed one process's share, and deserves no ban for that.
+        if instances > 1 {
+            own.make_quiet();
+        }
+        let mut outcome = self.count(&own, run, now);
+        if let Some((mut share, balance)) = share.zip(self.balance.as_mut()) {
+            if outcome.taken != Taken::Nothing {
+                balance.prolong(quota, cost.saturating_mul(instances.into()));
+                self.add_spent(cost as i64, now);
+                share -= cost;
+            }
+            outcome.remaining = outcome.remaining.min(share);
+        }
+        hint(outcome, take, instances)
+    }
+
+    fn add_spent(&mut self, amount: i64, now: Micros) {
+        let rest = self.rest();
+        rest.spent = rest.spent.saturating_add_signed(amount).min(u64::MAX / 2);
+        rest.spent_at = now;
+    }
+
+    fn count(&mut self, op: &Op, run: Run, now: Micros) -> Outcome {
+        let local = self.local.get_or_insert_with(|| {
+            let (account, worth) = (Account::default(), Worth::Used(0));
+            Box::new(Local {
+                account,
+                expires: 0,
+                worth,
+                is_precious: false,
+            })
+        });
+        let outcome = run.apply(op, &mut local.account, &mut local.worth);
+        // The account goes by the time of day, and the table by ticks.
+        local.expires = now.saturating_add(local.account.expires().saturating_sub(run.now));
+        local.is_precious = local.account.is_precious(run.now);
+        self.local.take_if(|local| local.expires <= now);
+        outcome
+    }
+}
+
+impl Local {
+    pub(super) fn worth(&self, now: Micros) -> Worth {
+        if self.expires <= now {
+            Worth::Expired
+        } else if self.is_precious {
+            Worth::Pinned
+        } else {
+            self.worth
+        }
+    }
+}
+
+/// Shortens a wait that is owed only to the share, since the quota itself may have room.
+fn hint(mut outcome: Outcome, op: &Op, instances: u32) -> Outcome {
+    let wait = match outcome.verdict {
+        Verdict::NeverFits if op.can_fit() => RETRY_HINT,
+        Verdict::Later { wait: Some(wait) } if instances > 1 => wait.min(RETRY_HINT),
+        _ => return outcome,
+    };
+    outcome.verdict = Verdict::Later { wait: Some(wait) };
+    outcome.reset = outcome.reset.map(|reset| reset.min(micros(wait)));
+    outcome
+}

@@ -1,0 +1,219 @@
+//! Decides all that can be decided without I/O, and says what a check needs next.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use ratelimit_core::{
+    Verdict,
+    engine::{ANY_STAMP, Action},
+};
+use smallvec::SmallVec;
+
+use super::{Checker, Record};
+use crate::{
+    Usage,
+    accounts::Due,
+    answer::{events::report_marks, usage::Source},
+    outbox::Outbox,
+    store::{
+        Store,
+        memory::{Memory, Run},
+        op::{Failure, Overridden},
+        redis::Redis,
+    },
+    waiting::{Ending, Waiter},
+};
+
+pub(super) enum Next {
+    /// The process is new, and does not know them yet.
+    LoadOverrides,
+    AskRedis,
+    WaitForTurn,
+    /// Have Redis count the refusals at these indexes toward a ban.
+    Strike(Vec<usize>),
+    Finish,
+}
+
+impl Checker {
+    #[inline]
+    pub(super) fn start(self: &Arc<Self>, record: &mut Record) -> Next {
+        if self.fleet.in_force().is_loading() {
+            return Next::LoadOverrides;
+        }
+        self.decide(record)
+    }
+
+    pub(super) fn decide(self: &Arc<Self>, record: &mut Record) -> Next {
+        self.apply_overrides(record);
+        if record.usages.iter().any(|usage| usage.limit().has_extras()) {
+            self.put_off_strikes(record);
+            record.waiter = Waiter::new(&self.queues, &mut record.usages, &self.clock);
+            if self.queue_behind_others(record) {
+                return self.stay_in_queue(record);
+            }
+        }
+        if self.attempt(&mut record.usages) {
+            self.review(record)
+        } else {
+            Next::AskRedis
+        }
+    }
+
+    /// Decides `usages` once, and returns true, unless that takes a call to Redis.
+    #[inline]
+    pub(super) fn attempt(self: &Arc<Self>, usages: &mut Vec<Usage>) -> bool {
+        for Usage { op, .. } in usages.iter_mut().filter(|usage| usage.limit().lends()) {
+            if let Action::Take { slot, .. } = &mut op.action {
+                *slot = self.next_slot.fetch_add(1, Relaxed) % ANY_STAMP;
+            }
+        }
+        match &self.store {
+            Store::Memory(memory, _) => self.apply_in_memory(memory, usages),
+            Store::Redis(redis) => {
+                if self.accounts.repeat_refusal(usages) || self.admit_on_credit(redis, usages) {
+                    return true;
+                }
+                // In an outage, the usages keep the failure that they start with.
+                if usages.iter().any(|usage| !redis.is_down_for(&usage.op)) {
+                    return false;
+                }
+            }
+        }
+        self.conclude(usages);
+        true
+    }
+
+    /// Looks at an attempt's answer: a refusal may be waited out, or count toward a ban.
+    #[inline]
+    pub(super) fn review(self: &Arc<Self>, record: &mut Record) -> Next {
+        if (record.waiter.as_mut()).is_some_and(|waiter| waiter.queue_after(&record.usages)) {
+            return self.stay_in_queue(record);
+        }
+        self.strike(record)
+    }
+
+    pub(super) fn end_wait(self: &Arc<Self>, record: &mut Record, ending: Ending) -> Next {
+        match ending {
+            // Another of its limits may have refused it, and have a queue of its own.
+            Ending::Answered { usages, .. } => {
+                record.usages = usages.claim();
+                self.review(record)
+            }
+            Ending::Refused(usages) => {
+                record.usages = usages;
+                self.strike(record)
+            }
+        }
+    }
+
+    /// Has a check wait, unless its queue has turned it away at once.
+    fn stay_in_queue(self: &Arc<Self>, record: &mut Record) -> Next {
+        match record
+            .waiter
+            .as_mut()
+            .and_then(|waiter| waiter.take_ending())
+        {
+            Some(ending) => self.end_wait(record, ending),
+            None => Next::WaitForTurn,
+        }
+    }
+
+    /// Waits, for at most the timeout, until a new process knows the overrides and blocks.
+    pub(crate) async fn overrides_loaded(&self) {
+        if let Some(loading) = self.fleet.loading() {
+            loading.await;
+        }
+    }
+
+    #[inline]
+    pub(super) fn apply_overrides(&self, record: &mut Record) {
+        if !self.fleet.in_force().may_have_overrides() && !record.has_optional {
+            return;
+        }
+        let usages = &mut record.usages;
+        self.fleet
+            .apply_overrides(usages.iter_mut().map(|usage| &mut usage.op));
+        usages.retain(|usage| usage.op.overridden != Overridden::Required);
+        for mut usage in usages.extract_if(.., |usage| usage.is_unlimited()) {
+            usage.answer_uncounted(Verdict::Allowed);
+            record.unlimited.push(usage);
+        }
+    }
+
+    /// Carries out `usages` as one step, and reports the thresholds that they reach.
+    #[inline]
+    pub(super) fn apply_in_memory(&self, memory: &Memory, usages: &mut [Usage]) {
+        let run = || Run::whole_quota(self.clock.now());
+        if !usages.iter().any(|usage| usage.limit().has_extras()) {
+            return memory.apply(usages, run());
+        }
+        if self.on_threshold.is_some() {
+            usages
+                .iter_mut()
+                .for_each(|usage| usage.op.claim_thresholds());
+        }
+        let in_order = self.accounts.keep_order(usages);
+        memory.apply(usages, run());
+        self.accounts.start_excusing(usages);
+        drop(in_order);
+        if let Some(hook) = &self.on_threshold {
+            usages.iter().for_each(|usage| report_marks(hook, usage));
+        }
+    }
+
+    /// Admits a request on credit if all of its takes fit. Otherwise it sends what their accounts
+    /// owe, so that the exact check comes behind that.
+    #[inline]
+    fn admit_on_credit(&self, redis: &Redis, usages: &mut [Usage]) -> bool {
+        let is_tolerant = usages.iter().any(|usage| usage.limit().excess().is_some());
+        let Some(outbox) = self.outbox.as_ref().filter(|_| is_tolerant) else {
+            return false;
+        };
+        let Some(dues) = self.spend_credit(redis, usages) else {
+            usages
+                .iter_mut()
+                .for_each(|usage| cancel_credit(outbox, usage));
+            return false;
+        };
+        for (usage, due) in usages.iter().zip(dues) {
+            match (&usage.source, due) {
+                (Source::Credit(charge), Due::Later) => outbox.charge_later(charge.clone()),
+                (Source::Credit(charge), Due::Now) => outbox.charge_now(charge.clone()),
+                _ => {}
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn spend_credit(&self, redis: &Redis, usages: &mut [Usage]) -> Option<SmallVec<[Due; 8]>> {
+        let (now, mut dues) = (self.clock.ticks(), SmallVec::new());
+        let processes = u64::from(self.fleet.sharing_credit(now)?);
+        if usages.iter().any(|usage| usage.limit().excess().is_none()) {
+            return None;
+        }
+        for usage in usages {
+            let credit = usage.limit().excess()? / processes;
+            // A take of nothing is a question, which only Redis can answer.
+            if !(1..=credit).contains(&usage.cost()) || redis.is_down_for(&usage.op) {
+                if credit == 0 && usage.op.can_fit() {
+                    self.no_credit_warning.call_once(|| {
+                        tracing::warn!(target: "ratelimit_redis", rule = usage.limit().name(), processes, "a tolerance comes to less than 1 for each process, so checks under that quota wait for Redis; raise the tolerance");
+                    });
+                }
+                return None;
+            }
+            dues.push(self.accounts.spend_credit(usage, credit, now)?);
+        }
+        Some(dues)
+    }
+}
+
+/// Undoes a take whose request has turned out to need Redis, and sends what its account owes.
+fn cancel_credit(outbox: &Arc<Outbox>, usage: &mut Usage) {
+    if let Source::Credit(charge) = std::mem::replace(&mut usage.source, Source::Store) {
+        outbox.refund(&charge, usage.cost());
+        outbox.charge_now(charge);
+        usage.answer = Err(Failure::Unavailable);
+    }
+    outbox.send_owed(&usage.op);
+}

@@ -1,0 +1,80 @@
+use std::fmt;
+
+use ratelimit_core::{
+    engine::Action,
+    internal::{MAX_AMOUNT, checked_amount},
+};
+
+use crate::{Error, ErrorKind, Limit, Usage, store::op::Op, uid::digest::Digester};
+
+/// One limit, uid and cost for [`Limiter::check_all`](crate::Limiter::check_all).
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Check<'a> {
+    pub(crate) limit: &'a Limit,
+    pub(crate) uid: &'a [u8],
+    cost: u64,
+}
+
+impl<'a> Check<'a> {
+    /// A check that costs 1. The uid is any bytes, but not none.
+    pub fn new(limit: &'a Limit, uid: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self {
+            limit,
+            uid: uid.as_ref(),
+            cost: 1,
+        }
+    }
+
+    /// Sets the cost, up to 10^12. A cost of 0 reads without spending.
+    pub fn cost(self, cost: u64) -> Self {
+        Self { cost, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn take(&self, digester: &Digester) -> Result<Usage, Error> {
+        if self.uid.is_empty() || self.cost > MAX_AMOUNT {
+            return Err(self.error());
+        }
+        Ok(self.take_unchecked(digester))
+    }
+
+    /// One past the largest capacity never fits, like any larger cost.
+    #[inline]
+    pub(super) fn take_unchecked(&self, digester: &Digester) -> Usage {
+        let cost = self.cost.min(MAX_AMOUNT + 1);
+        let take = Action::Take {
+            cost,
+            slot: 0,
+            strike: true,
+        };
+        let op = Op::new(
+            self.limit.for_this_thread(),
+            digester.digest(self.uid),
+            take,
+        );
+        Usage::new(op, self.uid)
+    }
+
+    #[cold]
+    fn error(&self) -> Error {
+        if let Err(error) = checked_amount("cost", self.cost) {
+            return Error::invalid(error);
+        }
+        let message = format!(
+            "the uid for the limit {:?} is empty; for one counter that all share, pass a fixed uid such as \"global\"",
+            self.limit.name()
+        );
+        Error::new(ErrorKind::EmptyUid, message)
+    }
+}
+
+// A uid may be an API key.
+impl fmt::Debug for Check<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Check")
+            .field("limit", self.limit)
+            .field("cost", &self.cost)
+            .finish_non_exhaustive()
+    }
+}
