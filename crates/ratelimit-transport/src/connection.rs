@@ -14,6 +14,7 @@ use combine::{
     stream::{Decoder, PointerOffset},
 };
 use redis::{Cmd, Pipeline, Value, parse_redis_value_async};
+use smallvec::SmallVec;
 use tokio::{
     io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader},
     sync::oneshot,
@@ -23,6 +24,9 @@ use crate::error::Error;
 
 /// A buffer that one large call has grown is cut back to this.
 const KEPT_CAPACITY: usize = 64 * 1024;
+
+/// One for each command of a pipeline.
+pub(crate) type Replies = SmallVec<[Value; 1]>;
 
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send {}
 
@@ -39,7 +43,7 @@ pub struct Connection {
     /// One for each pipeline that has been sent and not answered.
     owed: VecDeque<Owed>,
     /// Those to the oldest pipeline, so far.
-    replies: Vec<Value>,
+    replies: Replies,
 }
 
 struct Owed {
@@ -57,7 +61,7 @@ impl Connection {
             is_flushed: true,
             decoder: Decoder::new(),
             owed: VecDeque::new(),
-            replies: Vec::new(),
+            replies: Replies::new(),
         }
     }
 
@@ -73,7 +77,7 @@ impl Connection {
 
     /// Writes what it can, and returns a reply for each command of the oldest pipeline. An error
     /// is the end of the connection.
-    pub(crate) fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<Value>, Error>> {
+    pub(crate) fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<Result<Replies, Error>> {
         // Reading finds a broken socket too, after the replies that came before the break.
         if !self.is_flushed && self.poll_write(cx).is_ready() {
             self.output.clear();
@@ -92,7 +96,7 @@ impl Connection {
             }
             let replies = mem::take(&mut self.replies);
             match self.owed.pop_front().and_then(|owed| owed.aside) {
-                Some(aside) => _ = aside.send(replies),
+                Some(aside) => _ = aside.send(replies.into_vec()),
                 None => return Poll::Ready(Ok(replies)),
             }
         }
@@ -103,10 +107,12 @@ impl Connection {
         self.send(pipeline, None);
         let replies = poll_fn(|cx| self.poll_replies(cx)).await;
         // A server that turns a client away says why, once, and closes.
-        replies.map_err(|error| match self.replies.pop() {
-            Some(Value::ServerError(reason)) => Error::Server(reason),
-            _ => error,
-        })
+        replies
+            .map(Replies::into_vec)
+            .map_err(|error| match self.replies.pop() {
+                Some(Value::ServerError(reason)) => Error::Server(reason),
+                _ => error,
+            })
     }
 
     pub(crate) async fn ask(&mut self, command: Cmd) -> Result<Value, Error> {
@@ -174,10 +180,10 @@ mod tests {
             let mut next = async || poll_fn(|cx| connection.poll_replies(cx)).await;
             let array = Value::Array(vec![Value::Int(1), Value::Nil]);
             assert_eq!(
-                next().await.unwrap(),
+                next().await.unwrap()[..],
                 [Value::BulkString("first".into()), array]
             );
-            assert_eq!(next().await.unwrap(), [Value::Int(4)]);
+            assert_eq!(next().await.unwrap()[..], [Value::Int(4)]);
             assert!(matches!(next().await, Err(Error::Closed)));
             assert_eq!(aside.await.unwrap(), [Value::Okay]);
             serving.await.unwrap();

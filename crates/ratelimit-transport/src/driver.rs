@@ -9,7 +9,6 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::Fuse};
-use redis::Value;
 use tokio::{
     sync::mpsc,
     time::{interval_at, timeout},
@@ -17,7 +16,7 @@ use tokio::{
 
 use crate::{
     alarm::Alarm,
-    connection::Connection,
+    connection::{Connection, Replies},
     error::Error,
     member::Member,
     monitor,
@@ -122,7 +121,7 @@ impl Connections {
         Some(connection)
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<(ConnectionId, Result<Vec<Value>, Error>)> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<(ConnectionId, Result<Replies, Error>)> {
         for (index, (id, connection)) in self.0.iter_mut().enumerate() {
             if let Poll::Ready(replies) = connection.poll_replies(cx) {
                 let id = *id;

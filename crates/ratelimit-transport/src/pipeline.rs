@@ -4,6 +4,7 @@ use std::{collections::VecDeque, time::Instant};
 
 use foldhash::HashMap;
 use redis::Value;
+use smallvec::SmallVec;
 
 use crate::{
     error::Error,
@@ -12,7 +13,8 @@ use crate::{
     protocol::{Added, By, Failure, HashTag, Kind, Protocol, Request},
 };
 
-type Jobs<P> = Vec<Job<<P as Protocol>::Request>>;
+/// A lone check, and on a sharded node most calls, need no allocation.
+type Jobs<P> = SmallVec<[Job<<P as Protocol>::Request>; 1]>;
 
 pub(crate) struct Pipeline<P: Protocol> {
     calls: Vec<Call<P>>,
@@ -90,7 +92,7 @@ impl<P: Protocol> Pipeline<P> {
             if let Added::Weight(more) = protocol.add(&mut batch, &job.request) {
                 weight += more;
             }
-            let mut jobs = Vec::with_capacity(expected);
+            let mut jobs = Jobs::<P>::with_capacity(expected);
             jobs.push(job);
             calls.push(Call { group, batch, jobs });
         }
@@ -142,7 +144,7 @@ impl<P: Protocol> Pipeline<P> {
     /// Completes the jobs that Redis has answered, and returns the others with what they met.
     pub(crate) fn answer(
         self,
-        replies: Vec<Value>,
+        replies: impl IntoIterator<Item = Value>,
         protocol: &P,
         now: Instant,
     ) -> Vec<(Fault, Jobs<P>)> {

@@ -242,7 +242,12 @@ impl<P: Protocol> Session<P> {
     }
 
     /// Takes the replies to the oldest pipeline in flight on a connection.
-    pub fn handle_replies(&mut self, id: ConnectionId, replies: Vec<Value>, now: Instant) {
+    pub fn handle_replies(
+        &mut self,
+        id: ConnectionId,
+        replies: impl IntoIterator<Item = Value>,
+        now: Instant,
+    ) {
         self.advance(now);
         let is_in_use = self.is_using(id);
         let Some(pipeline) = self.in_flight_on(id).and_then(VecDeque::pop_front) else {
