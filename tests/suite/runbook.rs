@@ -95,6 +95,7 @@ async fn an_engineer_finds_who_is_refused_changes_it_and_undoes_that() {
     engineer.watch("status", has_four).await;
     let nothing = engineer.follow("overrides");
     assert_eq!([&nothing["overrides"], &nothing["blocks"]], [&json!([]); 2]);
+    assert_eq!(engineer.follow("history")["changes"], json!([]));
 
     let has_all =
         |top: &Value| rule(top, "api")["refusals"] == 96 && rule(top, "login")["refusals"] == 110;

@@ -1,6 +1,6 @@
 use clap::{Parser, Subcommand};
 
-use crate::{context::Shared, failure::Exit, overrides, replay};
+use crate::{context::Shared, failure::Exit, history::Note, overrides, replay};
 
 /// Check a rate-limiting policy, replay a log through it, see who is limited, and adjust live counters
 #[derive(Parser)]
@@ -45,20 +45,20 @@ pub(crate) enum Command {
         all: bool,
     },
     /// Make a uid's quota whole, or fill a stock; a ban stays
-    Reset(Target),
+    Reset(Adjustment),
     /// Add tokens to a token bucket or a stock, up to its cap
     #[command(override_usage = "ratelimit grant [OPTIONS] <RULE> [UID] <AMOUNT>")]
     Grant {
         #[command(flatten)]
-        target: Target,
+        adjustment: Adjustment,
         /// How many tokens to add
         #[arg(allow_negative_numbers = true)]
         amount: Option<String>,
     },
     /// Ban a uid for the length of the rule's ban
-    Ban(Target),
+    Ban(Adjustment),
     /// Lift a ban; the usage stays
-    Unban(Target),
+    Unban(Adjustment),
     /// Give one uid another quota under one rule
     #[command(
         override_usage = "ratelimit override [OPTIONS] <RULE> [UID] <QUOTA>\n       ratelimit override [OPTIONS] <RULE> [UID] --clear"
@@ -67,12 +67,11 @@ pub(crate) enum Command {
     /// Refuse an address or a range with 403, on every route that is not excepted
     Block(overrides::block::Options),
     /// End a block
-    Unblock {
-        /// The address or range, as it was blocked
-        range: String,
-    },
+    Unblock(overrides::block::Target),
     /// List the overrides and blocks in force, with their time left
     Overrides,
+    /// List the last 1,000 changes: when, who, what and why
+    History,
     /// Show whom the policy would have refused in an access log
     Replay(replay::Options),
     /// Find the smallest quota for each rule that would have spared most clients in an access log
@@ -85,11 +84,11 @@ impl Command {
         match self {
             // With no rule, the uid stands in its place.
             Self::Inspect { target, all: true } => Some(&target.rule),
-            Self::Inspect { target, .. }
-            | Self::Grant { target, .. }
-            | Self::Reset(target)
-            | Self::Ban(target)
-            | Self::Unban(target) => target.uid.as_deref(),
+            Self::Inspect { target, .. } => target.uid.as_deref(),
+            Self::Grant { adjustment, .. }
+            | Self::Reset(adjustment)
+            | Self::Ban(adjustment)
+            | Self::Unban(adjustment) => adjustment.target.uid.as_deref(),
             Self::Override(options) => options.uid.as_deref(),
             _ => None,
         }
@@ -109,4 +108,12 @@ pub(crate) struct Target {
     /// Go by this tier's quota
     #[arg(long)]
     pub(crate) tier: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Adjustment {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    #[command(flatten)]
+    pub(crate) note: Note,
 }

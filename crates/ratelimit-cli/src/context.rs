@@ -22,7 +22,7 @@ pub(crate) struct Shared {
     pub(crate) redis: Option<String>,
 
     /// What the servers' keys start with [default: the policy's, or ratelimit]
-    #[arg(long, global = true)]
+    #[arg(long, global = true, env = "RATELIMIT_PREFIX")]
     pub(crate) prefix: Option<String>,
 
     /// Take UID as a client's own name, even if it looks like a handle

@@ -1,11 +1,16 @@
 //! `inspect`, `reset`, `grant`, `ban` and `unban`.
 
-use ratelimit_http::{Limit, Limiter, internal::RuleSummary};
+use ratelimit_http::{
+    Limit, Limiter,
+    internal::{Operator, RuleSummary},
+};
 
 use crate::{
     args::Target,
     context::Context,
     failure::{Exit, Failure},
+    history::Note,
+    output::Output,
     standing::{self, Reader, Report},
     store,
     text::listed,
@@ -31,10 +36,45 @@ impl Action {
             ))
         })
     }
+
+    fn in_words(self, subject: &str) -> String {
+        match self {
+            Self::Inspect => format!("inspect {subject}"),
+            Self::Reset => format!("reset {subject}"),
+            Self::Grant(amount) => format!("grant {subject} {amount}"),
+            Self::Ban => format!("ban {subject}"),
+            Self::Unban => format!("unban {subject}"),
+        }
+    }
 }
 
-/// Carries out the action, and reports where the uid then stands.
-pub(crate) fn run(context: &Context, action: Action, target: &Target) -> Result<Report, Failure> {
+pub(crate) fn inspect(context: &Context, target: &Target) -> Result<Report, Failure> {
+    run(context, Action::Inspect, target, async |_, _| {})
+}
+
+pub(crate) fn adjust(
+    context: &Context,
+    action: Action,
+    target: &Target,
+    note: &Note,
+    output: Output,
+) -> Result<Report, Failure> {
+    run(context, action, target, async |limiter, words| {
+        if let Err(error) = note.record(limiter, words).await {
+            output.warning(&format!(
+                "the change is made, but is not in the history: {error}"
+            ));
+        }
+    })
+}
+
+/// Carries out the action, has it recorded, and reports where the uid then stands.
+fn run(
+    context: &Context,
+    action: Action,
+    target: &Target,
+    record: impl AsyncFnOnce(&Limiter, String),
+) -> Result<Report, Failure> {
     let wrong = |message| Exit::BadArguments.because(message);
     let rules = context.rules()?;
     let rule = rules.find(&target.rule)?;
@@ -54,6 +94,9 @@ pub(crate) fn run(context: &Context, action: Action, target: &Target) -> Result<
     let reader = Reader::load(limiter, &rules)?;
     let report = store::block_on(async {
         act(limiter, action, &limit, &uid).await?;
+        if let Ok(subject) = Operator(limiter).uid(&limit, uid.as_uid()) {
+            record(limiter, action.in_words(subject.words())).await;
+        }
         reader.read(&rule, &uid, tier).await
     })?;
     report.map_err(|mut failure| {

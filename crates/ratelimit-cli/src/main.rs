@@ -5,6 +5,7 @@ mod check;
 mod context;
 mod counter;
 mod failure;
+mod history;
 mod inspect_all;
 mod output;
 mod overrides;
@@ -23,7 +24,7 @@ use clap::Parser;
 use ratelimit_http::{Policy, internal::summaries};
 
 use crate::{
-    args::{Args, Command},
+    args::{Adjustment, Args, Command},
     context::Context,
     counter::Action,
     failure::{Exit, Failure},
@@ -51,7 +52,7 @@ fn run(args: Args, output: Output) -> Result<Exit, Failure> {
             "the UID is nearly a handle, but is taken as a client's name; copy the @ and all 22 characters that follow it, or pass --literal if it is a name",
         );
     }
-    let (action, target) = match args.command {
+    let (action, Adjustment { target, note }) = match args.command {
         Command::Check { strict } => {
             let report = check::run(&context)?;
             output.report(&report)?;
@@ -77,24 +78,30 @@ fn run(args: Args, output: Output) -> Result<Exit, Failure> {
         Command::Block(options) => {
             return output.finish(&overrides::block::block(&context, &options, output)?);
         }
-        Command::Unblock { range } => {
-            return output.finish(&overrides::block::unblock(&context, &range)?);
+        Command::Unblock(target) => {
+            return output.finish(&overrides::block::unblock(&context, &target)?);
         }
         Command::Overrides => return output.finish(&overrides::list::run(&context)?),
         Command::Inspect { target, all: true } => {
             return output.finish(&inspect_all::run(&context, &target)?);
         }
-        Command::Inspect { target, .. } => (Action::Inspect, target),
-        Command::Reset(target) => (Action::Reset, target),
-        Command::Grant { mut target, amount } => {
-            // With no uid, the amount stands in its place.
-            let amount = amount.or_else(|| target.uid.take());
-            (Action::grant(amount.as_deref())?, target)
+        Command::Inspect { target, .. } => {
+            return output.finish(&counter::inspect(&context, &target)?);
         }
-        Command::Ban(target) => (Action::Ban, target),
-        Command::Unban(target) => (Action::Unban, target),
+        Command::History => return output.finish(&history::run(&context)?),
+        Command::Reset(adjustment) => (Action::Reset, adjustment),
+        Command::Grant {
+            mut adjustment,
+            amount,
+        } => {
+            // With no uid, the amount stands in its place.
+            let amount = amount.or_else(|| adjustment.target.uid.take());
+            (Action::grant(amount.as_deref())?, adjustment)
+        }
+        Command::Ban(adjustment) => (Action::Ban, adjustment),
+        Command::Unban(adjustment) => (Action::Unban, adjustment),
     };
-    output.finish(&counter::run(&context, action, &target)?)
+    output.finish(&counter::adjust(&context, action, &target, &note, output)?)
 }
 
 fn policy_to_replay(context: &Context, output: Output) -> Result<Policy, Failure> {

@@ -2,7 +2,6 @@
 
 use std::{fmt, net::IpAddr};
 
-pub(crate) use ratelimit_http::internal::parse_address as parse_ip;
 use ratelimit_http::{
     Limiter, UidHandle,
     internal::{RuleSummary, UidRef},
@@ -86,121 +85,11 @@ pub(crate) fn labels(rule: &RuleSummary<'_>) -> Vec<String> {
 }
 
 pub(crate) fn spell(rule: &RuleSummary<'_>, text: Option<&str>) -> Result<SpelledUid, String> {
-    let labels = labels(rule);
-    let (alternative, text) = match text {
-        Some(text) => choose(&labels, text),
-        None => match labels.iter().position(|label| label == "global") {
-            Some(global) => (global, "global"),
-            None => {
-                let (name, uid) = (rule.name, describe(rule));
-                return Err(format!(
-                    "{name:?} counts by {uid}; give a UID after the rule"
-                ));
-            }
-        },
-    };
-    let sources = &rule.uid[alternative];
-    let parts = split(sources, text)?;
-    let ip = sources
-        .iter()
-        .zip(&parts)
-        .find(|(source, _)| *source == "ip");
-    let address = ip.and_then(|(_, text)| parse_ip(text));
-    let values = sources.iter().zip(parts);
-    let values = values.map(|(source, text)| value(rule, source, text));
-    let uid = rule.spell(alternative, &values.collect::<Result<Vec<_>, _>>()?);
-    if uid.is_empty() {
-        let label = &labels[alternative];
-        return Err(format!("{text:?} has no value for {label}; give one"));
-    }
+    let named = rule.parse_uid(text)?;
     Ok(SpelledUid {
-        value: Value::Text(uid),
-        source: Some(labels[alternative].clone()),
-        is_anonymous: labels[..alternative].iter().any(|label| label == "caller"),
-        address,
+        value: Value::Text(named.uid),
+        source: Some(named.source),
+        is_anonymous: named.is_anonymous,
+        address: named.address,
     })
-}
-
-/// The alternative that the text names, or else `ip` for an address, or else the first.
-fn choose<'a>(labels: &[String], text: &'a str) -> (usize, &'a str) {
-    let position = |wanted: &str| labels.iter().position(|label| label == wanted);
-    if labels.len() > 1
-        && let Some((label, value)) = text.split_once('=')
-        && let Some(named) = position(label)
-    {
-        return (named, value);
-    }
-    let ip = position("ip").filter(|_| address(text).is_some());
-    (ip.unwrap_or(0), text)
-}
-
-fn split(sources: &[String], text: &str) -> Result<Vec<String>, String> {
-    let [leading @ .., _] = sources else {
-        return Ok(Vec::new());
-    };
-    if leading.is_empty() {
-        return Ok(vec![text.into()]);
-    }
-    // An address holds no plus, so any further one is the last value's own.
-    let parts: Vec<_> = if leading.iter().all(|source| source == "ip") {
-        text.splitn(sources.len(), '+').collect()
-    } else {
-        text.split('+').collect()
-    };
-    if parts.len() != sources.len() {
-        return Err(format!(
-            "{text:?} does not fit {}; join {} values with +, and write a value's own + as %2B",
-            sources.join("+"),
-            sources.len()
-        ));
-    }
-    let unescape = |part: &str| {
-        let plus = part.replace("%2B", "+").replace("%2b", "+");
-        plus.replace("%25", "%")
-    };
-    Ok(parts.into_iter().map(unescape).collect())
-}
-
-fn value(rule: &RuleSummary<'_>, source: &str, text: String) -> Result<String, String> {
-    let name = rule.name;
-    match source {
-        _ if text.is_empty() => Err(format!("the UID has no value for {source}; give one")),
-        "host" if text.contains('/') => Err(format!(
-            "{name:?} counts by host, and {text:?} is not one; give it as api.example"
-        )),
-        "global" if text != "global" => Err(format!(
-            "{name:?} has one counter for everybody; leave out {text:?}"
-        )),
-        "ip" => match address(&text) {
-            Some((ip, None)) => Ok(rule.ip_value(ip)),
-            Some((ip @ IpAddr::V4(_), Some(bits))) if bits == rule.ipv4_prefix => {
-                Ok(rule.ip_value(ip))
-            }
-            // A NAT64 address may count by itself, whatever the rule's prefix.
-            Some((ip, Some(128))) if rule.ip_value(ip).ends_with("/128") => Ok(rule.ip_value(ip)),
-            Some((ip @ IpAddr::V6(_), Some(bits))) if bits == rule.ipv6_prefix => {
-                Ok(rule.ip_value(ip))
-            }
-            Some(_) => Err(format!(
-                "{name:?} counts each IPv4 {} and each IPv6 /{}, not {text:?}; give one address",
-                match rule.ipv4_prefix {
-                    32 => "address".into(),
-                    bits => format!("/{bits}"),
-                },
-                rule.ipv6_prefix
-            )),
-            None => Err(format!(
-                "{name:?} counts by ip, and {text:?} is not an address; give one, such as 192.0.2.1"
-            )),
-        },
-        _ => Ok(text),
-    }
-}
-
-/// An address, and the length of its prefix if it is written as a range.
-fn address(text: &str) -> Option<(IpAddr, Option<u8>)> {
-    match text.split_once('/') {
-        Some((ip, bits)) => Some((parse_ip(ip)?, Some(bits.trim().parse().ok()?))),
-        None => Some((parse_ip(text)?, None)),
-    }
 }

@@ -12,6 +12,7 @@
 mod admission;
 mod admit;
 mod caller;
+mod changes;
 mod charges;
 mod client_ip;
 mod compile;
@@ -69,6 +70,7 @@ pub mod internal {
             ResponseHeaders, is_grpc_call, status_number, write_grpc, write_problem,
             write_rejection_headers,
         },
+        uid::NamedUid,
         usages::usages,
         view::{HeaderValues, RequestView},
     };

@@ -46,7 +46,7 @@
 //! |---|---|---|
 //! | [`Override`] | Another quota for one uid, from [`Limiter::set_override`] | [`OverrideQuota`] |
 //! | [`Block`] | Addresses that the middleware refuses, from [`Limiter::block`] | |
-//! | [`HistoryEntry`] | Who changed what, from [`Limiter::history`] | |
+//! | [`HistoryEntry`] | Who changed what, from [`Limiter::history`] | [`Change`] |
 //!
 //! # Watch the fleet
 //!
@@ -95,6 +95,7 @@ pub use self::{
     check::Check,
     fleet::{
         overrides::{
+            Change,
             history::HistoryEntry,
             listed::{Block, Override, OverrideQuota},
         },
@@ -116,11 +117,13 @@ pub mod internal {
         answer::{error::invalid, receipt::SharedReceipt},
         check::{Checking, Record},
         fleet::{
-            overrides::{Edit, InForce, Setting, Subject, history::Note},
+            overrides::{InForce, Setting, Subject, history::MAX_NOTE},
             published::Publication,
         },
         limit::{LimitOptions, extension::Extension, limit_options, limit_with, tolerance::excess},
-        limiter::{evictions, findings, has_threshold_hook, overrides_loaded, set_auto_instances},
+        limiter::{
+            Operator, evictions, findings, has_threshold_hook, overrides_loaded, set_auto_instances,
+        },
         support::clock::next_wake,
         transport::Findings,
         uid::{

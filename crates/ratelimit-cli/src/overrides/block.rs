@@ -3,13 +3,17 @@
 use std::{fmt, time::Duration};
 
 use ipnet::IpNet;
-use ratelimit_http::{UidHandle, internal::parse_range};
+use ratelimit_http::{
+    UidHandle,
+    internal::{Setting, Subject, parse_range},
+};
 use serde::Serialize;
 
 use super::{duration, lasting, warn_if_unreached};
 use crate::{
     context::Context,
     failure::{Exit, Failure},
+    history::Note,
     output::Output,
     rules::Rules,
     store,
@@ -17,9 +21,18 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct Target {
     /// An address, or a range such as 203.0.113.0/24
     range: String,
+
+    #[command(flatten)]
+    note: Note,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    target: Target,
 
     /// How long it lasts, such as 1h [default: for good]
     #[arg(long = "for", value_name = "DURATION")]
@@ -31,6 +44,8 @@ pub(crate) struct Blocked {
     pub(super) range: String,
     #[serde(rename = "time_left_seconds", serialize_with = "text::seconds")]
     pub(super) time_left: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reason: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -49,17 +64,24 @@ pub(crate) fn block(
     options: &Options,
     output: Output,
 ) -> Result<Blocked, Failure> {
-    let range = read_range(&options.range)?.to_string();
+    let range = read_range(&options.target.range)?.to_string();
     let time_left = duration(options.duration.as_deref())?;
     let limiter = context.limiter()?;
-    store::call(limiter, limiter.block(&range, time_left))?;
+    let note = &options.target.note;
+    note.change(limiter, Subject::range(&range), Setting::Block(time_left))?;
     warn_if_unreached(limiter, false, output);
-    Ok(Blocked { range, time_left })
+    Ok(Blocked {
+        range,
+        time_left,
+        reason: note.reason.clone(),
+    })
 }
 
-pub(crate) fn unblock(context: &Context, range: &str) -> Result<Unblocked, Failure> {
-    let (range, limiter) = (read_range(range)?, context.limiter()?);
-    let unblocked = store::call(limiter, limiter.unblock(range.to_string()))?;
+pub(crate) fn unblock(context: &Context, target: &Target) -> Result<Unblocked, Failure> {
+    let (range, limiter) = (read_range(&target.range)?, context.limiter()?);
+    let unblocked = target
+        .note
+        .change(limiter, Subject::range(&target.range), Setting::Nothing)?;
     let if_overlapping = |other: IpNet| {
         (other.contains(&range) || range.contains(&other)).then(|| other.to_string())
     };

@@ -28,6 +28,8 @@ struct OverrideReport {
     quota: String,
     #[serde(rename = "time_left_seconds", serialize_with = "text::seconds")]
     time_left: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
 }
 
 pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
@@ -37,6 +39,7 @@ pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
     let blocked = |block: &Block| Blocked {
         range: block.range(),
         time_left: block.time_left(),
+        reason: block.reason().map(Into::into),
     };
     Ok(Report {
         prefix: limiter.prefix().into(),
@@ -53,8 +56,13 @@ impl OverrideReport {
             uid: one.uid().map(|uid| String::from_utf8_lossy(uid).into()),
             quota: describe(one.quota()),
             time_left: one.time_left(),
+            reason: one.reason().map(Into::into),
         }
     }
+}
+
+fn heading_if(is_needed: bool, heading: &str) -> &str {
+    if is_needed { heading } else { "" }
 }
 
 impl fmt::Display for Report {
@@ -69,20 +77,41 @@ impl fmt::Display for Report {
         }
         if !self.overrides.is_empty() {
             let has_names = self.overrides.iter().any(|one| one.uid.is_some());
-            let last = if has_names { "UID" } else { "" };
-            let headings = ["RULE", "QUOTA", "TIME LEFT", "HANDLE", last];
+            let has_reasons = self.overrides.iter().any(|one| one.reason.is_some());
+            let headings = [
+                "RULE",
+                "QUOTA",
+                "TIME LEFT",
+                "HANDLE",
+                heading_if(has_names, "UID"),
+                heading_if(has_reasons, "REASON"),
+            ];
             let mut table = Table::new(headings.map(|heading| (heading, Left)));
             for one in &self.overrides {
-                let (left, uid) = (left(one.time_left), one.uid.as_deref().unwrap_or_default());
-                table.row([&one.rule, &one.quota, &left, &one.handle, uid]);
+                let [uid, reason] =
+                    [&one.uid, &one.reason].map(|text| text.as_deref().unwrap_or_default());
+                table.row([
+                    &one.rule,
+                    &one.quota,
+                    &left(one.time_left),
+                    &one.handle,
+                    uid,
+                    reason,
+                ]);
             }
             let gap = if self.blocks.is_empty() { "" } else { "\n" };
             write!(f, "{table}{gap}")?;
         }
         if !self.blocks.is_empty() {
-            let mut table = Table::new([("BLOCKED", Left), ("TIME LEFT", Left)]);
+            let has_reasons = self.blocks.iter().any(|one| one.reason.is_some());
+            let headings = ["BLOCKED", "TIME LEFT", heading_if(has_reasons, "REASON")];
+            let mut table = Table::new(headings.map(|heading| (heading, Left)));
             for block in &self.blocks {
-                table.row([&block.range, &left(block.time_left)]);
+                table.row([
+                    &block.range,
+                    &left(block.time_left),
+                    block.reason.as_deref().unwrap_or_default(),
+                ]);
             }
             write!(f, "{table}")?;
         }

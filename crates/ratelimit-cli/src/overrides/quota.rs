@@ -2,15 +2,19 @@
 
 use std::{fmt, time::Duration};
 
-use ratelimit_http::{Algorithm, Limit, OverrideQuota, Quota, internal::RuleSummary};
+use ratelimit_http::{
+    Algorithm, Limit, OverrideQuota, Quota,
+    internal::{Operator, Setting},
+};
 use serde::Serialize;
 
 use super::{duration, lasting, warn_if_unreached};
 use crate::{
     context::Context,
     failure::{Exit, Failure},
+    history::Note,
     output::Output,
-    standing, store,
+    standing,
     text::{self, printable},
     uid::{self, SpelledUid},
 };
@@ -35,6 +39,9 @@ pub(crate) struct Options {
     /// End the uid's override
     #[arg(long)]
     clear: bool,
+
+    #[command(flatten)]
+    note: Note,
 }
 
 #[derive(Serialize)]
@@ -97,17 +104,25 @@ fn set(
             )));
         }
     };
-    let (uid, quota) = (rules.uid(&rule, uid)?, read_quota(&rule, quota)?);
-    let (limiter, limit) = (context.limiter()?, standing::limit(&rule, rule.quota)?);
+    let (uid, limit) = (rules.uid(&rule, uid)?, standing::limit(&rule, rule.quota)?);
+    let setting = Setting::Text(quota.into(), time_left);
+    let quota = setting
+        .quota(&limit)
+        .map_err(|error| Exit::BadArguments.because(error))?;
+    let (limiter, quota) = (
+        context.limiter()?,
+        quota.unwrap_or(OverrideQuota::Unlimited),
+    );
     let outcome = Outcome::Set {
         quota: describe(&quota),
         time_left,
         is_unenforced: !rule.options.is_enforced(),
     };
     let forgets = matches!(&quota, OverrideQuota::Limited(new) if forgets_usage(rule.quota, new));
-    store::call(
+    options.note.change(
         limiter,
-        limiter.set_override(&limit, uid.as_uid(), quota, time_left),
+        Operator(limiter).uid(&limit, uid.as_uid()),
+        setting,
     )?;
     warn_if_unreached(limiter, !uid.is_handle(), output);
     if forgets {
@@ -145,16 +160,12 @@ fn clear(context: &Context, options: &Options) -> Result<(Limit, SpelledUid, Out
         both.filter(|_| is_unknown).ok_or(failure)
     })?;
     let limiter = context.limiter()?;
-    let cleared = store::call(limiter, limiter.clear_override(&limit, uid.as_uid()))?;
+    let cleared = options.note.change(
+        limiter,
+        Operator(limiter).uid(&limit, uid.as_uid()),
+        Setting::Nothing,
+    )?;
     Ok((limit, uid, Outcome::Cleared { cleared }))
-}
-
-fn read_quota(rule: &RuleSummary<'_>, text: &str) -> Result<OverrideQuota, Failure> {
-    if text.trim().eq_ignore_ascii_case("unlimited") {
-        return Ok(OverrideQuota::Unlimited);
-    }
-    let quota = rule.quota.parse_replacement(text).map(OverrideQuota::from);
-    quota.map_err(|error| Exit::BadArguments.because(error))
 }
 
 /// As the other commands show a quota.

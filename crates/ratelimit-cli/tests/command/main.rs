@@ -4,6 +4,7 @@ mod check;
 mod counters;
 mod fleet;
 mod formats;
+mod history;
 mod logs;
 mod overrides;
 mod proxies;
@@ -67,7 +68,9 @@ impl Operator {
             .args(self.has_policy.then_some("--policy=policy.toml"))
             .current_dir(&self.folder)
             .env_remove("REDIS_URL")
+            .env_remove("RATELIMIT_PREFIX")
             .env_remove("RATELIMIT_SECRET")
+            .env_remove("SUDO_USER")
             .envs(self.environment.clone())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -1,16 +1,13 @@
 //! What the `ratelimit` command needs to know of a policy.
 
-use std::net::IpAddr;
-
 use ratelimit_redis::{ConfigError, Quota, internal::LimitOptions};
 
 use crate::{
     IfMissing, Policy, Rule,
-    client_ip::unwrap_ipv4,
     compile::{self, CompiledPolicy, Warning},
     condition::Effect,
     rule::Cost,
-    uid::{Source, UidReader},
+    uid::{NamedUid, Source, UidReader},
 };
 
 /// A rule's settings.
@@ -148,16 +145,8 @@ impl RuleSummary<'_> {
         }
     }
 
-    /// The value that the source `ip` has for a client.
-    pub fn ip_value(&self, ip: IpAddr) -> String {
-        let value = self.rule.uid_format().address(unwrap_ipv4(ip));
-        String::from_utf8_lossy(&value).into()
-    }
-
-    /// The uid of a request that has these values for the sources of one alternative. It is empty
-    /// if one of them counts as missing.
-    pub fn spell(&self, alternative: usize, values: &[String]) -> String {
-        let reader = UidReader::new(&self.rule.uid, self.rule.uid_format());
-        String::from_utf8_lossy(&reader.spell(alternative, values)).into()
+    /// Reads a uid as an operator names it. A global rule needs none.
+    pub fn parse_uid(&self, text: Option<&str>) -> Result<NamedUid, String> {
+        UidReader::new(&self.rule.uid, self.rule.uid_format()).parse(self.name, text)
     }
 }

@@ -177,7 +177,7 @@ fn compile(policy: &Policy, limiter: &Limiter) -> Result<CompiledPolicy, ConfigE
     Ok(compiled)
 }
 
-fn no_such_rule(name: &str) -> Error {
+pub(crate) fn no_such_rule(name: &str) -> Error {
     invalid(format_args!("the policy has no rule named {name:?}"))
 }
 

@@ -1,4 +1,5 @@
 mod format;
+mod parse;
 mod read;
 mod source;
 mod spell;
@@ -10,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::RequestInfo;
 pub(crate) use format::{UidFormat, fold_case};
+pub use parse::NamedUid;
 pub(crate) use read::{Context, UidFault};
 pub(crate) use source::{Source, header_name};
 pub(crate) use spell::UidReader;

@@ -5,7 +5,7 @@ use super::{Context, Source, Uid, UidBytes, UidFault, UidFormat, label};
 /// A [`Uid`] made ready for requests.
 pub(crate) struct UidReader {
     alternatives: Vec<Alternative>,
-    format: UidFormat,
+    pub(super) format: UidFormat,
 }
 
 struct Alternative {
@@ -49,8 +49,7 @@ impl UidReader {
 
     /// The uid of a request that has `values` for the sources of one alternative. It is empty if
     /// one of them counts as missing.
-    #[cfg(feature = "policy-file")]
-    pub(crate) fn spell(&self, index: usize, values: &[String]) -> UidBytes {
+    pub(super) fn spell(&self, index: usize, values: &[String]) -> UidBytes {
         let sources = self.alternatives[index].sources.iter();
         let parts = sources.zip(values).map(|(source, value)| {
             let value = UidBytes::from_slice(&source.normalize(value));
@@ -71,6 +70,11 @@ impl UidReader {
             [only] if only.sources.len() == 1 => self.format.text(&only.sources[0], value),
             _ => value,
         }
+    }
+
+    /// Those of each alternative.
+    pub(super) fn sources(&self) -> impl Iterator<Item = &[Source]> {
+        self.alternatives.iter().map(|one| &*one.sources)
     }
 
     fn add_label(&self, index: usize, uid: &mut UidBytes) {

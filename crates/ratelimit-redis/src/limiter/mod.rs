@@ -15,7 +15,7 @@ use crate::{
     transport::{Findings, Thread},
 };
 
-pub use self::{builder::LimiterBuilder, methods::set_auto_instances};
+pub use self::{builder::LimiterBuilder, methods::set_auto_instances, overrides::Operator};
 
 /// Counts [limits](crate::Limit), in Redis or in memory.
 ///

@@ -4,7 +4,8 @@ use std::{net::IpAddr, time::Duration};
 
 use crate::{
     Block, Error, HistoryEntry, Limit, Limiter, Override, OverrideQuota, UidOrHandle,
-    fleet::overrides::{Edit, Setting, Subject, history::Note},
+    fleet::overrides::{Change, Setting, Subject},
+    uid::handle::UidRef,
 };
 
 impl Limiter {
@@ -41,11 +42,12 @@ impl Limiter {
         quota: impl Into<OverrideQuota>,
         duration: impl Into<Option<Duration>>,
     ) -> Result<(), Error> {
-        let (subject, setting) = (
-            Subject::Uid(limit, uid.as_uid()),
-            Setting::Quota(quota.into()),
+        let (operator, setting) = (
+            Operator(self),
+            Setting::Quota(quota.into(), duration.into()),
         );
-        self.edit(subject, setting, duration.into()).await.map(drop)
+        let subject = operator.uid(limit, uid.as_uid());
+        operator.change(subject, setting).await.map(drop)
     }
 
     /// Ends `uid`'s [override](Self::set_override) under `limit`'s name, and returns whether it had
@@ -55,8 +57,8 @@ impl Limiter {
         limit: &Limit,
         uid: impl UidOrHandle,
     ) -> Result<bool, Error> {
-        self.edit(Subject::Uid(limit, uid.as_uid()), Setting::Nothing, None)
-            .await
+        let subject = Operator(self).uid(limit, uid.as_uid());
+        Operator(self).change(subject, Setting::Nothing).await
     }
 
     /// Has the middleware refuse an address, or a range such as `203.0.113.0/24`, with 403, for
@@ -79,20 +81,18 @@ impl Limiter {
         range: impl AsRef<str>,
         duration: impl Into<Option<Duration>>,
     ) -> Result<(), Error> {
-        self.edit(
-            Subject::Range(range.as_ref()),
-            Setting::Block,
-            duration.into(),
-        )
-        .await
-        .map(drop)
+        let (subject, setting) = (
+            Subject::range(range.as_ref()),
+            Setting::Block(duration.into()),
+        );
+        Operator(self).change(subject, setting).await.map(drop)
     }
 
     /// Ends the [block](Self::block) of exactly this range, and returns whether there was one. The
     /// blocks of wider and narrower ranges stay.
     pub async fn unblock(&self, range: impl AsRef<str>) -> Result<bool, Error> {
-        self.edit(Subject::Range(range.as_ref()), Setting::Nothing, None)
-            .await
+        let subject = Subject::range(range.as_ref());
+        Operator(self).change(subject, Setting::Nothing).await
     }
 
     /// Whether a [block](Self::block) holds this address. It answers from memory, so a new process
@@ -120,38 +120,31 @@ impl Limiter {
     pub async fn history(&self) -> Result<Vec<HistoryEntry>, Error> {
         self.0.fleet.overrides().history().await
     }
-
-    async fn edit(
-        &self,
-        subject: Subject<'_>,
-        setting: Setting<'_>,
-        duration: Option<Duration>,
-    ) -> Result<bool, Error> {
-        Edit {
-            subject,
-            setting,
-            duration,
-        }
-        .apply(self, &Note::default())
-        .await
-    }
 }
 
-impl Edit<'_> {
-    /// Makes the change, and returns whether its subject had an override or a block before.
-    pub async fn apply(self, limiter: &Limiter, note: &Note) -> Result<bool, Error> {
-        limiter
-            .0
-            .fleet
-            .overrides()
-            .edit(self, note, &limiter.0.digester)
-            .await
-    }
-}
+/// How the gate and the command make changes.
+#[derive(Debug, Clone, Copy)]
+pub struct Operator<'a>(pub &'a Limiter);
 
-impl Note {
+impl Operator<'_> {
+    /// One uid, under every limit with this one's name.
+    pub fn uid(self, limit: &Limit, uid: UidRef<'_>) -> Result<Subject, Error> {
+        Subject::of_uid(limit, uid, &self.0.0.digester)
+    }
+
+    /// If `subject` is an error, the change fails with it.
+    pub fn change(self, subject: Result<Subject, Error>, setting: Setting) -> Change {
+        Change::of(self.0.0.fleet.overrides().clone(), subject, setting)
+    }
+
     /// Adds a change to a counter to the history.
-    pub async fn record(&self, limiter: &Limiter, action: &str) -> Result<(), Error> {
-        limiter.0.fleet.overrides().record(action, self).await
+    pub async fn record(
+        self,
+        action: String,
+        author: Option<String>,
+        reason: Option<String>,
+    ) -> Result<(), Error> {
+        let entry = HistoryEntry::new(action, author, reason)?;
+        self.0.0.fleet.overrides().record(entry).await
     }
 }

@@ -1,7 +1,7 @@
 //! Who changed what, when and why.
 
 use std::{
-    env, fmt,
+    env,
     time::{Duration, SystemTime},
 };
 
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{Overrides, failed};
 use crate::{Error, fleet::published::HOST_NAME, store::redis::HISTORY_LENGTH};
 
-/// Each process holds the reason of every override and block.
-const MAX_CHARACTERS: usize = 500;
+/// The most characters in a reason or an author. Each process holds every reason.
+pub const MAX_NOTE: usize = 500;
 
 /// A change that an operator has made, from [`Limiter::history`](crate::Limiter::history).
 ///
@@ -28,6 +28,29 @@ pub struct HistoryEntry {
 }
 
 impl HistoryEntry {
+    pub(crate) fn new(
+        action: String,
+        author: Option<String>,
+        reason: Option<String>,
+    ) -> Result<Self, Error> {
+        for (name, text) in [("author", &author), ("reason", &reason)] {
+            let length = text.as_ref().map_or(0, |text| text.chars().count());
+            if length > MAX_NOTE {
+                return Err(Error::invalid(format_args!(
+                    "the {name} has {length} characters; use at most {MAX_NOTE}"
+                )));
+            }
+        }
+        let program = || Some(env::current_exe().ok()?.file_name()?.display().to_string());
+        let author = author.or_else(program).into_iter().chain(HOST_NAME.clone());
+        Ok(Self {
+            millis: 0,
+            author: Vec::from_iter(author).join("@"),
+            action,
+            reason,
+        })
+    }
+
     /// When it was made, by Redis's clock.
     pub fn time(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.millis)
@@ -54,52 +77,15 @@ impl HistoryEntry {
     }
 }
 
-/// Who makes a change, and why.
-#[derive(Debug, Clone, Default)]
-pub struct Note {
-    /// Without one, it is the name of this program. The host is added.
-    pub author: Option<String>,
-    /// It is listed with an override or a block too.
-    pub reason: Option<String>,
-}
-
-impl Note {
-    /// Refuses a text that is too long.
-    pub fn check(&self) -> Result<(), Error> {
-        for (name, text) in [("author", &self.author), ("reason", &self.reason)] {
-            let length = text.as_ref().map_or(0, |text| text.chars().count());
-            if length > MAX_CHARACTERS {
-                return Err(Error::invalid(format_args!(
-                    "the {name} has {length} characters; use at most {MAX_CHARACTERS}"
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn on(&self, action: impl fmt::Display) -> Result<HistoryEntry, Error> {
-        self.check()?;
-        let program = || Some(env::current_exe().ok()?.file_name()?.display().to_string());
-        let name = self.author.clone().or_else(program);
-        Ok(HistoryEntry {
-            millis: 0,
-            author: Vec::from_iter(name.into_iter().chain(HOST_NAME.clone())).join("@"),
-            action: action.to_string(),
-            reason: self.reason.clone(),
-        })
-    }
-}
-
 impl Overrides {
     /// Adds a change that is neither an override nor a block.
-    pub(crate) async fn record(&self, action: &str, note: &Note) -> Result<(), Error> {
-        let entry = note.on(action)?;
+    pub(crate) async fn record(&self, entry: HistoryEntry) -> Result<(), Error> {
         let Some(redis) = &self.redis else {
             self.record_in_memory(entry);
             return Ok(());
         };
         let added = redis.add_to_history(&entry.to_line()).await;
-        added.map_err(|error| failed("changed", &error))
+        added.map_err(|error| Error::unavailable(error.to_string()))
     }
 
     pub(super) fn record_in_memory(&self, entry: HistoryEntry) {

@@ -1,7 +1,7 @@
 //! The overrides and blocks. Each process keeps all of them in memory, so a check needs no round
 //! trip for them, and Redis can lose them without harm.
 
-mod commands;
+mod change;
 mod format;
 pub(crate) mod history;
 mod in_force;
@@ -9,6 +9,7 @@ pub(crate) mod listed;
 mod replacement;
 mod replication;
 mod table;
+mod write;
 
 use std::{
     collections::VecDeque,
@@ -42,7 +43,7 @@ use crate::{
 };
 
 pub use self::{
-    commands::{Edit, Setting, Subject},
+    change::{Change, Setting, Subject},
     in_force::InForce,
 };
 

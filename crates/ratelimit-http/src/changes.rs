@@ -1,0 +1,90 @@
+//! What an operator can change on a gate while it runs, in the command's spellings.
+
+use std::time::Duration;
+
+use ratelimit_redis::{
+    Change, Error, Limit, Quota, UidOrHandle,
+    internal::{Operator, Setting, Subject, UidRef, invalid},
+};
+
+use crate::{Gate, gate::no_such_rule};
+
+impl Gate {
+    /// Gives one uid another quota under a rule, on every process, for `duration` or for good with
+    /// `None`. It beats the caller's own quota and the tier.
+    ///
+    /// Both are spelled as for the `ratelimit` command. The uid is `acme`, `192.0.2.1`, `SOURCE=VALUE`
+    /// for a fallback source, `A+B` for two sources together, or `global`. The quota is `5000/day`,
+    /// `100/minute, burst 20`, `unlimited` or `0`. It keeps the time zone and the start of the month
+    /// of the quota that it replaces, unless it names its own.
+    ///
+    /// ```
+    /// # use ratelimit_http::{Gate, Limiter, Quota, Rule, Uid};
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let sms = Rule::new("sms", Quota::per_day(100)).per(Uid::app());
+    /// let gate = Gate::new(Limiter::memory(), [sms])?;
+    /// let week = Duration::from_secs(7 * 86_400);
+    /// gate.set_override("sms", "acme", "5000/day", week).reason("a launch").await?;
+    ///
+    /// assert_eq!(gate.check("sms", "acme").await?.remaining(), Some(4_999));
+    /// # Ok(()) }
+    /// ```
+    pub fn set_override(
+        &self,
+        rule: &str,
+        uid: impl UidOrHandle,
+        quota: &str,
+        duration: impl Into<Option<Duration>>,
+    ) -> Change {
+        let setting = Setting::Text(quota.into(), duration.into());
+        self.operator()
+            .change(self.subject(rule, uid.as_uid()), setting)
+    }
+
+    /// Ends a uid's [override](Self::set_override). If the rule is gone, give the uid's handle.
+    pub fn clear_override(&self, rule: &str, uid: impl UidOrHandle) -> Change {
+        let subject = match uid.as_uid() {
+            handle @ UidRef::Handle(_) => {
+                any_limit(rule).and_then(|limit| self.operator().uid(&limit, handle))
+            }
+            uid => self.subject(rule, uid),
+        };
+        self.operator().change(subject, Setting::Nothing)
+    }
+
+    /// Refuses an address, or a range such as `203.0.113.0/24`, with 403 on every route that the
+    /// policy does not except, for `duration` or for good with `None`.
+    pub fn block(&self, range: &str, duration: impl Into<Option<Duration>>) -> Change {
+        self.operator()
+            .change(Subject::range(range), Setting::Block(duration.into()))
+    }
+
+    /// Ends the [block](Self::block) of exactly this range.
+    pub fn unblock(&self, range: &str) -> Change {
+        self.operator()
+            .change(Subject::range(range), Setting::Nothing)
+    }
+
+    fn operator(&self) -> Operator<'_> {
+        Operator(self.limiter())
+    }
+
+    fn subject(&self, name: &str, uid: UidRef<'_>) -> Result<Subject, Error> {
+        let policy = self.0.policy.load();
+        let rule = policy.rule(name).ok_or_else(|| no_such_rule(name))?;
+        let UidRef::Bytes(text) = uid else {
+            return self.operator().uid(&rule.limit, uid);
+        };
+        let text =
+            str::from_utf8(text).map_err(|_| invalid("the uid is not text; give its handle"))?;
+        let named = rule.uid.parse(name, Some(text)).map_err(invalid)?;
+        self.operator().uid(&rule.limit, named.uid.as_uid())
+    }
+}
+
+/// An override outlives its rule, and only the name is needed to end it.
+fn any_limit(rule: &str) -> Result<Limit, Error> {
+    Limit::try_new(rule, Quota::per_day(0)).map_err(invalid)
+}
