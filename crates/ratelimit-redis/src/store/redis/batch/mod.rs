@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use ratelimit_core::{Algorithm, engine::Action};
+use smallvec::SmallVec;
 
 use super::{
     codec::{Answer, Operation, Place},
@@ -23,20 +24,23 @@ const MAX_MEMBERS: usize = 2_048;
 /// Terms are looked for among this many of the latest, and else sent again.
 const TERMS_SEARCHED: usize = 16;
 
+/// The batch of a lone check allocates none of these.
+type List<T> = SmallVec<[T; 1]>;
+
 #[derive(Default)]
 pub(crate) struct Batch {
-    members: Vec<Member>,
-    requests: Vec<Request>,
+    members: List<Member>,
+    requests: List<Request>,
     /// The operations of `requests`, end to end.
-    operations: Vec<Operation>,
+    operations: List<Operation>,
     accounts: HashMap<Digest, Seen>,
-    terms: Vec<Limit>,
+    terms: List<Limit>,
     /// The keys' names, end to end, and where each ends.
     key_bytes: Vec<u8>,
-    key_ends: Vec<usize>,
+    key_ends: List<usize>,
     weight: usize,
     /// Those in the reply, once it has been read.
-    answers: Vec<Answer>,
+    answers: List<Answer>,
     /// The key of some thresholds holds another program's value.
     pub(in crate::store::redis) has_foreign_marks: bool,
 }
@@ -67,12 +71,12 @@ impl Batch {
     pub(super) fn with_capacity(members: usize) -> Self {
         let distinct = members.min(MAX_WEIGHT);
         Self {
-            members: Vec::with_capacity(members.min(MAX_MEMBERS)),
-            requests: Vec::with_capacity(distinct),
-            operations: Vec::with_capacity(distinct),
+            members: List::with_capacity(members.min(MAX_MEMBERS)),
+            requests: List::with_capacity(distinct),
+            operations: List::with_capacity(distinct),
             accounts: HashMap::with_capacity_and_hasher(distinct, Default::default()),
-            key_bytes: Vec::with_capacity(distinct * 48),
-            key_ends: Vec::with_capacity(distinct),
+            key_bytes: Vec::with_capacity(distinct * 64),
+            key_ends: List::with_capacity(distinct),
             ..Self::default()
         }
     }

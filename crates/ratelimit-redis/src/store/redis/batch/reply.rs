@@ -2,7 +2,7 @@
 
 use ratelimit_core::engine::{Micros, Taken};
 
-use super::{Batch, Request};
+use super::{Batch, List, Request};
 use crate::{
     Usage,
     store::{
@@ -18,7 +18,7 @@ impl Batch {
     pub(in crate::store::redis) fn read(&mut self, mut reply: &[u8]) -> Option<Micros> {
         let (reply, is_express) = (&mut reply, self.is_express());
         let now = codec::get_time(reply)?;
-        let mut answers = Vec::with_capacity(self.operations.len());
+        let mut answers = List::with_capacity(self.operations.len());
         for index in 0..self.requests.len() {
             self.requests[index].first_answer = answers.len();
             let request = &self.requests[index];
@@ -58,7 +58,7 @@ impl Batch {
         request: &Request,
         now: Micros,
         reply: &mut &[u8],
-        answers: &mut Vec<Answer>,
+        answers: &mut List<Answer>,
     ) -> Option<()> {
         let mut second_row = Vec::new();
         for &Operation { place, .. } in &self.operations[request.operations.clone()] {
@@ -74,7 +74,7 @@ impl Batch {
                 second_row.push(codec::get_answer(reply)?);
             }
         }
-        answers.append(&mut second_row);
+        answers.extend_from_slice(&second_row);
         Some(())
     }
 
@@ -83,7 +83,7 @@ impl Batch {
         &self,
         request: &Request,
         reply: &mut &[u8],
-        answers: &mut Vec<Answer>,
+        answers: &mut List<Answer>,
     ) -> Option<bool> {
         let (first, mut has_foreign_marks) = (answers.len(), false);
         for _ in 0..2 {
