@@ -179,14 +179,15 @@ impl Rule {
         self
     }
 
-    /// Sets what a request costs. A cost of 0 reads the counter without changing it.
+    /// Sets what a request costs. A cost of 0 is for requests that are settled afterwards: each
+    /// spends nothing at first, and is admitted while at least 1 is left.
     pub fn cost(mut self, cost: u64) -> Self {
         self.cost = Cost::Fixed(cost);
         self
     }
 
     /// Works out each request's cost, in place of a fixed [`cost`](Self::cost). A request that
-    /// costs more than the quota holds is told that it never fits.
+    /// costs more than the quota holds is told that it never fits, and one that costs 0 is free.
     pub fn cost_with(
         mut self,
         cost: impl Fn(&RequestInfo<'_>) -> u64 + Send + Sync + 'static,
@@ -198,6 +199,7 @@ impl Rule {
     /// Sets the cost of one route or method: `"POST /search"`, `"/search"` or `"DELETE"`. The most
     /// specific entry wins: by path first, and then by method. An unusual spelling of the path,
     /// such as `//search`, costs the greater of this and what it would cost without this entry.
+    /// A route that costs 0 is free: it is never refused for lack of quota.
     pub fn cost_for(mut self, route: impl Into<String>, cost: u64) -> Self {
         self.route_costs.push((route.into(), cost));
         self

@@ -131,8 +131,8 @@ impl CompiledRule {
             Err(UidFault::NoAddress) => return Err(RejectionInfo::misconfigured()),
         };
         self.uid_seen.hit();
-        let check =
-            Check::new(limit.as_deref().unwrap_or(&self.limit), uid).cost(self.costs.of(request));
+        let check = Check::new(limit.as_deref().unwrap_or(&self.limit), uid)
+            .cost_or_free(self.costs.of(request));
         match limit {
             Some(_) => record.push(limiter, check),
             None => record.push_if_overridden(limiter, check),

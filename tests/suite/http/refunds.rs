@@ -14,6 +14,7 @@ on_every_stack!(
     a_refund_never_lands_in_a_later_window,
     settling_refunds_a_surplus_to_the_named_rule,
     settling_charges_a_shortfall_past_the_limit,
+    a_rule_that_only_settles_refuses_once_nothing_is_left,
     a_streaming_body_can_settle,
     a_handler_can_refund_once,
 );
@@ -146,6 +147,12 @@ async fn settling_charges_a_shortfall_past_the_limit(stack: Stack) {
     assert_eq!(refusal.remaining("tokens"), 0);
     // At a token an hour: a debt of 50, and then the 40 that this request needs.
     assert_eq!((refusal.retry_after().unwrap() + 1_800) / 3_600, 90);
+}
+
+async fn a_rule_that_only_settles_refuses_once_nothing_is_left(stack: Stack) {
+    let server = stack.serve(r#"rule = [{ name = "tokens", quota = "100/hour", cost = 0 }]"#);
+    let statuses = server.post("/settle/tokens/60").statuses(3).await;
+    assert_eq!(statuses, [200, 200, 429]);
 }
 
 async fn a_streaming_body_can_settle(stack: Stack) {

@@ -64,10 +64,12 @@ impl Account {
                     taken = self.charge(quota, now, cost);
                 }
             }
-            Action::Take { cost, slot, strike } => {
+            Action::Take {
+                cost, slot, strike, ..
+            } => {
                 let balance = self.balance(terms, now);
-                if !balance.fits(quota, cost) {
-                    verdict = self.refuse(terms, now, cost, balance, strike);
+                if !balance.fits(quota, action.needed()) {
+                    verdict = self.refuse(terms, now, action.needed(), balance, strike);
                 } else if others_fit && cost > 0 {
                     taken = self.admit(terms, now, cost, balance, slot);
                 }

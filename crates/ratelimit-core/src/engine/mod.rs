@@ -62,10 +62,12 @@ pub fn is_counted(quota: &Quota, is_soft: bool) -> bool {
 #[expect(missing_docs, reason = "the variants describe their fields")]
 pub enum Action {
     /// Spends `cost`, or holds a slot as `slot`. A refusal counts toward a ban if `strike` is set.
+    /// A cost of 0 is settled afterwards, so it needs 1 to be left, unless it `is_free`.
     Take {
         cost: u64,
         slot: SlotId,
         strike: bool,
+        is_free: bool,
     },
     /// Spends `amount` even past the limit, unless the window that gave `stamp` has ended. It gets a
     /// stamp as a take does.
@@ -86,6 +88,17 @@ pub enum Action {
     Pause { length: Micros },
     /// Changes nothing. The verdict says when `amount`, at most the capacity, can be spent.
     Forecast { amount: u64 },
+}
+
+impl Action {
+    /// What must be left for a take to be admitted.
+    #[inline]
+    pub fn needed(self) -> u64 {
+        match self {
+            Self::Take { cost, is_free, .. } => cost.max((!is_free).into()),
+            _ => 0,
+        }
+    }
 }
 
 /// What an admitted take, or a charge, got.

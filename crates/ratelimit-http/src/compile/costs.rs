@@ -49,7 +49,7 @@ impl Costs {
         };
         let ranked = entries.into_iter().enumerate().rev();
         let by_route = RouteMap::new(ranked.map(|(rank, (route, _, cost))| {
-            let is_discount = cost < highest && route.template().is_some();
+            let is_discount = (cost == 0 || cost < highest) && route.template().is_some();
             highest = highest.max(cost);
             (
                 route,
@@ -67,19 +67,21 @@ impl Costs {
     }
 
     /// An unusual spelling of an entry's path may reach another handler, so it can raise the cost
-    /// but not lower it.
-    pub(crate) fn of(&self, request: &RequestInfo<'_>) -> u64 {
-        let (mut cost, mut from_rank) = (0, 0);
+    /// but not lower it. A free request has none: only the rule's fixed cost of 0 is one that is
+    /// settled afterwards.
+    pub(crate) fn of(&self, request: &RequestInfo<'_>) -> Option<u64> {
+        let unless_free = |cost: u64| (cost > 0).then_some(cost);
+        let (mut cost, mut from_rank) = (None, 0);
         while let Some((route, entry)) = self.most_specific(request, from_rank) {
-            cost = cost.max(entry.cost);
+            cost = cost.max(unless_free(entry.cost));
             if !entry.is_discount || route.is_spelled_by(request.target.sent_path) {
                 return cost;
             }
             from_rank = entry.rank + 1;
         }
         cost.max(match &self.otherwise {
-            Cost::Fixed(cost) => *cost,
-            Cost::Computed(cost) => cost(request),
+            Cost::Fixed(cost) => Some(*cost),
+            Cost::Computed(cost) => unless_free(cost(request)),
         })
     }
 

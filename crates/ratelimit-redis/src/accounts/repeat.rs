@@ -24,7 +24,7 @@ const MAX_REPEATS: usize = 4;
 #[derive(Clone)]
 pub(super) struct Repeat {
     limit: Limit,
-    cost: u64,
+    needed: u64,
     outcome: Outcome,
     received: Micros,
     pub(super) until: Micros,
@@ -108,7 +108,7 @@ impl Entry {
         rest.repeats.retain_mut(|repeat| {
             let own = &mut repeat.outcome;
             own.remaining = own.remaining.min(outcome.remaining);
-            let has_room = repeat.cost <= own.remaining || repeat.limit.is_soft();
+            let has_room = repeat.needed <= own.remaining || repeat.limit.is_soft();
             repeat.until > now && own.verdict.is_allowed() && has_room
         });
         rest.repeats.shrink_to_fit();
@@ -129,7 +129,7 @@ impl Repeat {
         let changes = [outcome.verdict.retry_after().map(micros), outcome.reset];
         (can_repeat && outcome.taken == Taken::Nothing).then(|| Self {
             limit: op.limit.clone(),
-            cost: op.cost(),
+            needed: op.needed(),
             outcome: *outcome,
             received,
             until: sent + changes.into_iter().flatten().fold(MAX_AGE, Micros::min),
@@ -138,7 +138,7 @@ impl Repeat {
 
     #[inline]
     fn is_for(&self, op: &Op) -> bool {
-        self.cost == op.cost() && self.limit.has_terms_of(&op.limit)
+        self.needed == op.needed() && self.limit.has_terms_of(&op.limit)
     }
 
     #[inline]

@@ -98,7 +98,7 @@ impl Entry {
             let wait = Duration::from_micros(banned);
             return refused(Verdict::Banned { wait });
         }
-        let for_quota = wait_for(cost).filter(|_| cost > left);
+        let for_quota = wait_for(take.needed()).filter(|_| take.needed() > left);
         let for_pause = (paused > 0 && take.limit.longest_wait().is_some()).then_some(paused);
         if let Some(wait) = for_quota.max(for_pause).filter(|_| take.can_fit()) {
             let wait = Some(Duration::from_micros(wait));
@@ -111,7 +111,7 @@ impl Entry {
             .max(left.min(1))
             .saturating_sub(spent);
         let share = balance.filter(|_| take.can_fit()).map(|_| share);
-        if let Some(share) = share.filter(|share| cost > *share) {
+        if let Some(share) = share.filter(|share| take.needed() > *share) {
             let wait = Some(RETRY_HINT);
             return Outcome::new(Verdict::Later { wait }, share, wait.map(micros));
         }

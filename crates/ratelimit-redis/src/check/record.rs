@@ -116,7 +116,8 @@ fn merge(earlier: &mut Usage, take: &Usage) -> Result<(), Error> {
             take.limit().name()
         )));
     }
-    if let Action::Take { cost, .. } = &mut earlier.op.action {
+    if let Action::Take { cost, is_free, .. } = &mut earlier.op.action {
+        *is_free &= take.op.needed() == 0;
         *cost = (*cost + take.cost()).min(MAX_AMOUNT + 1);
     }
     Ok(())

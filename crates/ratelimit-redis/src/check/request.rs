@@ -13,7 +13,8 @@ use crate::{Error, ErrorKind, Limit, Usage, store::op::Op, uid::digest::Digester
 pub struct Check<'a> {
     pub(crate) limit: &'a Limit,
     pub(crate) uid: &'a [u8],
-    cost: u64,
+    /// A free check has none.
+    cost: Option<u64>,
 }
 
 impl<'a> Check<'a> {
@@ -22,18 +23,27 @@ impl<'a> Check<'a> {
         Self {
             limit,
             uid: uid.as_ref(),
-            cost: 1,
+            cost: Some(1),
         }
     }
 
-    /// Sets the cost, up to 10^12. A cost of 0 reads without spending.
+    /// Sets the cost, up to 10^12.
+    ///
+    /// A cost of 0 is for a check that is [settled](crate::Receipt::settle) afterwards. It spends
+    /// nothing, and is refused whenever a cost of 1 would be.
     pub fn cost(self, cost: u64) -> Self {
+        self.cost_or_free(Some(cost))
+    }
+
+    /// With no cost, it spends nothing and is never refused for lack of quota.
+    #[doc(hidden)]
+    pub fn cost_or_free(self, cost: Option<u64>) -> Self {
         Self { cost, ..self }
     }
 
     #[inline]
     pub(crate) fn take(&self, digester: &Digester) -> Result<Usage, Error> {
-        if self.uid.is_empty() || self.cost > MAX_AMOUNT {
+        if self.uid.is_empty() || self.cost > Some(MAX_AMOUNT) {
             return Err(self.error());
         }
         Ok(self.take_unchecked(digester))
@@ -42,11 +52,12 @@ impl<'a> Check<'a> {
     /// One past the largest capacity never fits, like any larger cost.
     #[inline]
     pub(super) fn take_unchecked(&self, digester: &Digester) -> Usage {
-        let cost = self.cost.min(MAX_AMOUNT + 1);
+        let cost = self.cost.unwrap_or(0).min(MAX_AMOUNT + 1);
         let take = Action::Take {
             cost,
             slot: 0,
             strike: true,
+            is_free: self.cost.is_none(),
         };
         let op = Op::new(
             self.limit.for_this_thread(),
@@ -58,7 +69,7 @@ impl<'a> Check<'a> {
 
     #[cold]
     fn error(&self) -> Error {
-        if let Err(error) = checked_amount("cost", self.cost) {
+        if let Err(error) = checked_amount("cost", self.cost.unwrap_or(0)) {
             return Error::invalid(error);
         }
         let message = format!(
@@ -74,7 +85,7 @@ impl fmt::Debug for Check<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Check")
             .field("limit", self.limit)
-            .field("cost", &self.cost)
+            .field("cost", &self.cost.unwrap_or(0))
             .finish_non_exhaustive()
     }
 }

@@ -86,7 +86,7 @@ impl Checker {
         };
         is_at_fault
             && limit.counts_refusals()
-            && usage.cost() > 0
+            && usage.op.needed() > 0
             && !(limit.excuses_unsettled() && self.accounts.is_excused(&usage.op, settlements))
             // A client within its quota can exceed one process's share.
             && !(usage.is_degraded() && self.fleet.instances() > 1)

@@ -23,6 +23,7 @@ pub(crate) const PEEK: Action = Action::Take {
     cost: 0,
     slot: 0,
     strike: false,
+    is_free: true,
 };
 
 /// What the account's override has made of an operation.
@@ -107,6 +108,12 @@ impl Op {
             Action::Take { cost, .. } => cost,
             _ => 0,
         }
+    }
+
+    /// What must be left for a take to be admitted.
+    #[inline]
+    pub(crate) fn needed(&self) -> u64 {
+        self.action.needed()
     }
 
     /// The id under which a take may hold a slot.

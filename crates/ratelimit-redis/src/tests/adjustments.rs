@@ -101,6 +101,25 @@ on_both_stores! {
         assert_eq!(rig.at(121.0).admitted(&bucket, 2).await, 1);
     }
 
+    async fn a_cost_of_zero_is_refused_as_a_cost_of_one_would_be(rig) {
+        let requests = Limit::new("requests", Quota::per_day(100));
+        for tokens in each_rate(100) {
+            let checks = [Check::new(&requests, tokens.name()), Check::new(&tokens, UID).cost(0)];
+            for left in [100, 40] {
+                let decision = rig.limiter.check_all(checks).await.unwrap();
+                assert_eq!(decision.usages()[1].remaining(), left);
+                decision.into_result().unwrap().split_off(tokens.name()).unwrap().settle(60).await.unwrap();
+            }
+            let refusal = rig.limiter.check_all(checks).await.unwrap();
+            assert!(refusal.retry_after().is_some(), "{tokens:?}");
+            assert_eq!(refusal.verdict(), rig.check(&tokens).await.verdict());
+            assert_eq!(refusal.usages()[0].remaining(), 98);
+
+            let free = Check::new(&tokens, UID).cost_or_free(None);
+            assert!(rig.limiter.check_all([free]).await.unwrap().is_allowed());
+        }
+    }
+
     async fn one_limit_of_several_is_settled_apart(rig) {
         let [requests, tokens] = ["requests", "tokens"].map(|name| Limit::new(name, Quota::per_day(100)));
         let checks = [Check::new(&requests, UID), Check::new(&tokens, UID).cost(50)];

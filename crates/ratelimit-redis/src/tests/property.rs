@@ -68,7 +68,7 @@ impl Twins {
             let ops = usages.iter().map(|usage| &usage.op);
             for op in ops.filter(|op| op.is_take() && op.limit.is_enforced()) {
                 let account = self.accounts.entry(op.account()).or_default();
-                all_fit &= account.fits(terms(&op.limit), self.now, op.cost());
+                all_fit &= account.fits(terms(&op.limit), self.now, op.needed());
             }
             for Usage { op, answer, .. } in &usages {
                 let account = self.accounts.entry(op.account()).or_default();
@@ -182,12 +182,17 @@ fn cost(rng: &mut Rng, scale: u64) -> u64 {
 }
 
 fn take(limit: &Limit, uid: u8, cost: u64, slot: u64) -> Op {
+    let (strike, is_free) = (true, cost == 0 && slot.is_multiple_of(2));
     let slot = if limit.lends() { slot } else { 0 };
-    let strike = true;
     Op::new(
         limit.clone(),
         Digest([uid; 16]),
-        Action::Take { cost, slot, strike },
+        Action::Take {
+            cost,
+            slot,
+            strike,
+            is_free,
+        },
     )
 }
 
@@ -235,7 +240,7 @@ fn rust_and_lua_keep_the_promises_of_the_naive_model() {
 fn follow(model: &mut Model, take: &Usage, now: Micros, seed: u64) {
     let (op, outcome) = (&take.op, take.outcome());
     let (cost, case) = (
-        op.cost(),
+        op.needed(),
         format!("seed {seed} at {now}: {op:?} {outcome:?}"),
     );
     assert_eq!(
@@ -259,6 +264,7 @@ fn follow(model: &mut Model, take: &Usage, now: Micros, seed: u64) {
             "the wait is too long, {case}"
         );
     }
+    let cost = op.cost();
     if model.fits(now, cost) && cost > model.spendable(now) {
         let lapse = now + model.quota.lease_micros();
         model

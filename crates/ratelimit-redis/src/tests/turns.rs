@@ -56,6 +56,16 @@ on_both_stores! {
         assert!(times.eq([66_000, 72_000, 78_000]));
     }
 
+    async fn a_cost_of_zero_waits_until_one_is_left(rig) {
+        let paced = limit(Quota::per_second(1)).max_wait(secs(5));
+        let mut traffic = Traffic::new(&rig, 1);
+        for cost in [1, 0, 0, 1] {
+            traffic.send(0, &paced, &[cost]).await;
+        }
+        traffic.run_for(secs(5)).await;
+        assert_eq!(traffic.allowed(), [(0, 0), (1, 1_000), (2, 1_000), (3, 1_000)]);
+    }
+
     async fn a_cheap_check_does_not_pass_a_dear_one(rig) {
         let paced = limit(Quota::per_second(1).burst(5)).max_wait(secs(60));
         let mut traffic = Traffic::new(&rig, 1);

@@ -45,6 +45,23 @@ async fn a_used_up_uid_is_refused_for_the_wait_that_redis_gave_and_no_longer() {
 }
 
 #[tokio::test]
+async fn a_cost_of_zero_is_refused_once_its_settlements_have_used_the_share() {
+    let (rig, api) = (Rig::redis(), local(&limit(Quota::per_hour(100))));
+    let settle = async || {
+        rig.spend(&api, 0)
+            .await
+            .into_result()
+            .unwrap()
+            .settle(60)
+            .await
+    };
+    settle().await.unwrap();
+    begin_outage(&rig, 0.0);
+    settle().await.unwrap();
+    assert!(rig.spend(&api, 0).await.retry_after().is_some());
+}
+
+#[tokio::test]
 async fn the_share_is_taken_from_what_was_left_and_ages_by_the_refill() {
     let (rig, api) = (
         Rig::redis(),

@@ -78,7 +78,7 @@ impl Entry {
     /// How much it is expected to spend before those behind it.
     pub(super) fn expected_cost(&self) -> u64 {
         match self.prospect {
-            Prospect::Likely => self.op().cost(),
+            Prospect::Likely => self.op().needed(),
             Prospect::Unknown | Prospect::Doubtful => 0,
         }
     }

@@ -115,12 +115,12 @@ impl Queue {
             .next_back()
             .is_none_or(|last| last.is_sent)
             && self.booked.is_empty()
-            && self.schedule.spare() >= self.total + op.cost()
+            && self.schedule.spare() >= self.total + op.needed()
     }
 
     /// Adds a check that has just arrived, or refuses it if its turn is too late or there is no room.
     pub(super) fn push(&mut self, number: u64, mut entry: Entry, now: Micros) {
-        let amount = self.expected + entry.op().cost();
+        let amount = self.expected + entry.op().needed();
         let turn = self.schedule.turn(entry.op(), amount);
         if entry.misses(turn) || !(self.has_room() || self.displace_doubtful(now)) {
             return self.refuse(entry, amount, turn, now);
@@ -163,7 +163,7 @@ impl Queue {
         }
         let has_room = |usage: &Usage| {
             let expected = self.expected_elsewhere.get(&usage.op.account());
-            !usage.refuses() && expected.unwrap_or(&0) + usage.cost() <= usage.remaining()
+            !usage.refuses() && expected.unwrap_or(&0) + usage.op.needed() <= usage.remaining()
         };
         let is_likely = others.all(has_room);
         entry.prospect = Prospect::Doubtful;
@@ -266,14 +266,14 @@ impl Queue {
             .entries
             .values()
             .next()
-            .map_or(0, |first| first.op().cost());
+            .map_or(0, |first| first.op().needed());
         let likely = self.schedule.spare() + 2 * self.last_answered + first_cost;
         let (mut checks, mut amount) = (Vec::new(), 0);
         for (number, entry) in self.entries.iter_mut().take(MAX_ROUND) {
             if amount > likely {
                 break;
             }
-            amount += entry.op().cost();
+            amount += entry.op().needed();
             entry.is_sent = true;
             checks.push((*number, entry.usages.clone()));
         }
@@ -284,7 +284,7 @@ impl Queue {
     fn forecast(&self) -> Option<Job> {
         let mut ahead = 0;
         let asked = self.entries.iter().filter_map(|(number, entry)| {
-            let amount = ahead + entry.op().cost();
+            let amount = ahead + entry.op().needed();
             ahead += entry.expected_cost();
             (entry.needs_forecast && entry.prospect != Prospect::Unknown)
                 .then_some((*number, amount))
@@ -307,7 +307,7 @@ impl Queue {
                 continue;
             };
             entry.is_sent = false;
-            let (account, cost) = (entry.op().account(), entry.op().cost());
+            let (account, cost) = (entry.op().account(), entry.op().needed());
             let is_decided = |usages: &&[Usage]| usages.iter().all(|usage| usage.answer.is_ok());
             let decision = answer
                 .as_ref()
@@ -398,7 +398,7 @@ impl Queue {
                 continue;
             };
             // A check has got in ahead meanwhile, so the rest are asked for again.
-            if ahead + entry.op().cost() > amount {
+            if ahead + entry.op().needed() > amount {
                 return;
             }
             entry.needs_forecast = false;
@@ -430,7 +430,7 @@ impl Queue {
     fn refuse_late_from(&mut self, first: u64, now: Micros) {
         let (mut late, mut ahead) = (Vec::new(), self.expected_before(first));
         for (number, entry) in self.entries.range_mut(first..) {
-            let amount = ahead + entry.op().cost();
+            let amount = ahead + entry.op().needed();
             let turn = self.schedule.turn(entry.op(), amount);
             entry.needs_forecast &= turn.is_none();
             if entry.misses(turn) {
@@ -463,7 +463,7 @@ impl Queue {
     /// Refuses a check that is in the queue, until the turn that it would have had.
     fn turn_away(&mut self, number: u64, now: Micros) {
         if let Some(entry) = self.remove(number) {
-            let amount = self.expected_before(number) + entry.op().cost();
+            let amount = self.expected_before(number) + entry.op().needed();
             let turn = self.schedule.turn(entry.op(), amount);
             self.refuse(entry, amount, turn, now);
         }
@@ -489,11 +489,11 @@ impl Queue {
     }
 
     fn insert(&mut self, number: u64, entry: Entry) {
-        self.total += entry.op().cost();
+        self.total += entry.op().needed();
         self.expected += entry.expected_cost();
         if entry.prospect == Prospect::Likely {
             for op in entry.other_ops() {
-                *self.expected_elsewhere.entry(op.account()).or_default() += op.cost();
+                *self.expected_elsewhere.entry(op.account()).or_default() += op.needed();
             }
         }
         self.entries.insert(number, entry);
@@ -501,14 +501,14 @@ impl Queue {
 
     fn remove(&mut self, number: u64) -> Option<Entry> {
         let entry = self.entries.remove(&number)?;
-        self.total -= entry.op().cost();
+        self.total -= entry.op().needed();
         self.expected -= entry.expected_cost();
         if entry.prospect == Prospect::Likely {
             for op in entry.other_ops() {
                 let all = self.expected_elsewhere.remove(&op.account()).unwrap_or(0);
-                if all > op.cost() {
+                if all > op.needed() {
                     self.expected_elsewhere
-                        .insert(op.account(), all - op.cost());
+                        .insert(op.account(), all - op.needed());
                 }
             }
         }

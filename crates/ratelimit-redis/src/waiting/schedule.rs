@@ -70,7 +70,7 @@ impl Schedule {
 
     /// When to send `op`, which is first in the queue.
     pub(super) fn retry_at(&self, op: &Op) -> Micros {
-        let applies = op.cost() >= self.usage.cost();
+        let applies = op.needed() >= self.usage.op.needed();
         let wait = self.reported_wait().filter(|_| applies);
         let ahead = booked_ahead(&op.limit);
         match wait {
@@ -88,7 +88,7 @@ impl Schedule {
     /// The turn of `op`, which brings the queue to `amount`, if that is known.
     pub(super) fn turn(&self, op: &Op, amount: u64) -> Option<TurnTime> {
         let wait = match (self.reported_wait(), self.forecast) {
-            (Some(wait), _) if amount == self.usage.cost() => wait,
+            (Some(wait), _) if amount == self.usage.op.needed() => wait,
             (_, Some((asked, turn))) if amount == asked => return Some(turn),
             // A lent token may come back at any moment.
             _ if needs_forecast(op) || op.limit.lends() => return None,
@@ -145,7 +145,9 @@ impl Schedule {
     /// can be short for a sliding counter, and can be up to a period too long for a log.
     fn estimate(&self, quota: &Quota, amount: u64) -> Micros {
         let (count, period) = (quota.count().max(1), quota.period().map_or(0, micros));
-        let first = self.reported_wait().filter(|_| amount >= self.usage.cost());
+        let first = self
+            .reported_wait()
+            .filter(|_| amount >= self.usage.op.needed());
         let (first, reset) = (first.unwrap_or(0), self.usage.outcome().reset.unwrap_or(0));
         let lacking = amount.saturating_sub(self.usage.remaining());
         let periods = |number: u64| number.saturating_mul(period).min(FOREVER);
@@ -193,7 +195,7 @@ pub(super) fn advance_to_turn(usage: &mut Usage) -> Micros {
 /// Whether only the store can tell `op`'s turn, which depends on when the quota was spent.
 pub(super) fn needs_forecast(op: &Op) -> bool {
     let algorithm = op.limit.quota().algorithm();
-    matches!(algorithm, Algorithm::SlidingLog | Algorithm::SlidingCounter) && op.cost() > 0
+    matches!(algorithm, Algorithm::SlidingLog | Algorithm::SlidingCounter) && op.needed() > 0
 }
 
 /// The store forecasts at most the capacity. Returns the part of `amount` to ask it for, and the time

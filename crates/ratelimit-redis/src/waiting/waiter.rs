@@ -116,7 +116,7 @@ impl Waiter {
     /// on that account, its number, and the usages that are to be judged for the queue.
     pub(crate) fn queue_behind_others(&mut self) -> Option<(Op, u64, Vec<Usage>)> {
         for (index, Usage { op, .. }) in self.usages.iter().enumerate() {
-            if op.limit.longest_wait().is_none() || op.cost() == 0 {
+            if op.limit.longest_wait().is_none() || op.needed() == 0 {
                 continue;
             }
             let arrive = |queue: &mut Queue| {

@@ -52,7 +52,7 @@ impl Shard {
             .table
             .get_mut(op)
             .map_or(&mut fresh, |entry| &mut entry.account);
-        run.with_terms(op, |terms| account.fits(terms, run.now, op.cost()))
+        run.with_terms(op, |terms| account.fits(terms, run.now, op.needed()))
     }
 
     /// Makes sure that `op` will have an entry when it is applied.

@@ -20,7 +20,7 @@ const WAITS: u8 = 16;
 const SOFT: u8 = 32;
 const NOTIFIES: u8 = 64;
 
-pub(super) const OPERATION_SIZE: usize = 28;
+pub(super) const OPERATION_SIZE: usize = 29;
 
 const BUCKET_TAG: u8 = 0x81;
 const WINDOW_TAG: u8 = 0x82;
@@ -122,7 +122,9 @@ pub(super) fn put_operation(
     out: &mut Vec<u8>,
 ) {
     let (code, amount, detail) = match action {
-        Action::Take { cost, slot, strike } => (u8::from(!strike), cost, slot),
+        Action::Take {
+            cost, slot, strike, ..
+        } => (u8::from(!strike), cost, slot),
         Action::Charge { amount, stamp } => (2, amount, stamp),
         Action::Refund { amount, stamp } => (3, amount, stamp),
         Action::Reset => (4, 0, 0),
@@ -140,6 +142,7 @@ pub(super) fn put_operation(
     out.put_u16_le(place.key);
     put(&[amount, detail], out);
     out.put_u32_le(claimant);
+    out.put_u8((action.needed() > amount).into());
 }
 
 /// Whether `lua/express.lua` can decide `action` under these terms.

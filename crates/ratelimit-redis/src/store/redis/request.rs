@@ -138,7 +138,7 @@ impl transport::Request for Request {
         !self.usages().iter().all(|usage| {
             matches!(
                 usage.op.action,
-                Action::Take { cost: 0, .. }
+                Action::Take { is_free: true, .. }
                     | Action::Reset
                     | Action::Release { .. }
                     | Action::Ban { length: 0 }

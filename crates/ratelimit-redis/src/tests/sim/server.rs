@@ -196,11 +196,13 @@ impl Server {
             let (next, times, code) = (bytes.get_u8(), bytes.get_u16_le(), bytes.get_u8());
             let (_terms, key) = (bytes.get_u16_le(), usize::from(bytes.get_u16_le()));
             let [amount, detail] = [(); 2].map(|()| bytes.get_f64_le() as u64);
-            let _claimant = bytes.get_u32_le();
+            let (_claimant, needs_one) = (bytes.get_u32_le(), bytes.get_u8() == 1);
             let mut op = self.take(keys[key - 1], amount);
             let (cost, slot, stamp) = (amount, detail, detail);
             match (code, &mut op.action) {
-                (0 | 1, Action::Take { slot, .. }) => *slot = detail,
+                (0 | 1, Action::Take { slot, is_free, .. }) => {
+                    (*slot, *is_free) = (detail, cost == 0 && !needs_one)
+                }
                 (2, action) => *action = Action::Charge { amount, stamp },
                 (3, action) => *action = Action::Refund { amount, stamp },
                 (5, action) => *action = Action::Release { cost, slot },

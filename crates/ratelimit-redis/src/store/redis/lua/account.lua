@@ -65,7 +65,6 @@ local function admit(account, terms, cost, slot)
     Slots.hold(account.slots, slot, slot_weight(terms, cost), terms.lease)
     return HELD, 0
   end
-  if terms.has_turns then Queues.admit(account.queue, cost) end
   account.change = WRITTEN
   return SPENT, terms.meter.charge(account, cost)
 end
@@ -138,17 +137,18 @@ end
 
 -- Carries out an action for `admitted` identical requests, or for a refused one if that is 0.
 -- Returns the code, its stamp or wait, what remains or minus the overage, and the wait until that grows.
-local function apply(account, action, amount, detail, admitted)
+local function apply(account, action, amount, needed, detail, admitted)
   local terms, code, value = account.terms, ALLOWED, 0
   if action > TAKE_QUIETLY then
     code, value = adjust(account, terms, action, amount, detail)
   elseif terms.is_soft then
     if admitted > 0 and amount > 0 and terms.count > 0 then code, value = admit(account, terms, amount * admitted) end
   -- A peek may follow an adjustment in its request, so it is judged afresh.
-  elseif (admitted == 0 or amount == 0 or terms.is_shadow) and room(account, amount) == 0 then
-    code, value = refuse(account, terms, amount, action == TAKE)
-  elseif admitted > 0 and amount > 0 then
-    code, value = admit(account, terms, amount * admitted, detail)
+  elseif (admitted == 0 or amount == 0 or terms.is_shadow) and room(account, needed) == 0 then
+    code, value = refuse(account, terms, needed, action == TAKE)
+  elseif admitted > 0 and needed > 0 then
+    if terms.has_turns then Queues.admit(account.queue, needed * admitted) end
+    if amount > 0 then code, value = admit(account, terms, amount * admitted, detail) end
   end
 
   local spendable, lendable = balance(account, terms)

@@ -1,7 +1,7 @@
 -- Decides a batch of requests in order. ARGV[1] holds the operations, and each further argument the
 -- terms of one limit.
 
-local OPERATION = '<BHBHHddI4'
+local OPERATION = '<BHBHHddI4B'
 local ANOTHER_OPERATION, JUDGE_ONLY = 1, 2
 local LENDS, BANS, SHADOW, CALENDAR, WAITS, SOFT, NOTIFIES = 1, 2, 4, 8, 16, 32, 64
 local METERS = { token_bucket, fixed_window, sliding_log, sliding_counter, calendar, stock }
@@ -55,14 +55,14 @@ for index = 2, #ARGV do
 end
 
 local accounts, answers, answered = {}, { pack('<d', now) }, 1
-local request_accounts, actions, amounts, details, claimants = {}, {}, {}, {}, {}
+local request_accounts, actions, amounts, needs, details, claimants = {}, {}, {}, {}, {}, {}
 
 local function answer(count, admitted)
   for index = 1, count do
     local account = request_accounts[index]
     answered = answered + 1
     if account then
-      local code, value, remaining, reset = apply(account, actions[index], amounts[index], details[index], admitted)
+      local code, value, remaining, reset = apply(account, actions[index], amounts[index], needs[index], details[index], admitted)
       answers[answered] = pack(ANSWER, code, admitted, value, remaining, reset)
     else
       answers[answered] = pack(ANSWER, FOREIGN, admitted, 0, 0, 0)
@@ -76,9 +76,11 @@ end
 local operations, at = ARGV[1], 1
 while at < #operations do
   local count, admitted = 0, FOREVER
-  local next, times, action, terms, key, amount, detail, claimant
+  local next, times, action, terms, key, amount, detail, claimant, needs_one
   repeat
-    next, times, action, terms, key, amount, detail, claimant, at = unpack_at(OPERATION, operations, at)
+    next, times, action, terms, key, amount, detail, claimant, needs_one, at = unpack_at(OPERATION, operations, at)
+    -- A cost of 0 that is settled afterwards needs 1 to be left.
+    local needed = amount + needs_one
     local account = accounts[key]
     if account == nil then
       account = open(all_terms[terms], key)
@@ -86,12 +88,12 @@ while at < #operations do
     end
     if account and action <= TAKE_QUIETLY and not (account.terms.is_shadow or account.terms.is_soft) then
       if account.terms.has_turns then Queues.begin(account.queue, detail) end
-      local fitting = room(account, amount)
+      local fitting = room(account, needed)
       if fitting < admitted then admitted = fitting end
     end
     count = count + 1
     request_accounts[count], actions[count], amounts[count], details[count] = account, action, amount, detail
-    claimants[count] = claimant
+    needs[count], claimants[count] = needed, claimant
   until next ~= ANOTHER_OPERATION
 
   admitted = next == JUDGE_ONLY and 0 or math.min(admitted, times)
