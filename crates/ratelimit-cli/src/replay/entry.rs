@@ -4,9 +4,6 @@ use std::{borrow::Cow, io};
 
 use jiff::{Timestamp, tz::Offset};
 
-/// Ends each text in a record. UTF-8 never holds this byte.
-const TERMINATOR: u8 = 0xff;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct LogTime {
     pub(super) instant: Timestamp,
@@ -36,10 +33,10 @@ impl<'a> Entry<'a> {
         record.extend(self.time.offset.seconds().to_le_bytes());
         record.extend(self.status.unwrap_or(0).to_le_bytes());
         let texts = [&self.client, &self.method, &self.target];
-        for text in texts.into_iter().chain(&self.details) {
-            record.extend_from_slice(text.as_bytes());
-            record.push(TERMINATOR);
-        }
+        let texts = || texts.into_iter().chain(&self.details);
+        record.extend((texts().count() as u32).to_le_bytes());
+        texts().for_each(|text| record.extend((text.len() as u32).to_le_bytes()));
+        texts().for_each(|text| record.extend_from_slice(text.as_bytes()));
     }
 
     pub(super) fn decode(record: &'a [u8]) -> io::Result<Self> {
@@ -50,11 +47,13 @@ impl<'a> Entry<'a> {
         let (micros, rest) = record.split_first_chunk()?;
         let (offset, rest) = rest.split_first_chunk()?;
         let (status, rest) = rest.split_first_chunk()?;
-        let mut start = 0;
-        let mut texts = memchr::memchr_iter(TERMINATOR, rest).map(|end| {
-            let text = &rest[start..end];
-            start = end + 1;
-            str::from_utf8(text).ok().map(Cow::Borrowed)
+        let (count, rest) = rest.split_first_chunk()?;
+        let (lengths, rest) = rest.split_at_checked(4 * u32::from_le_bytes(*count) as usize)?;
+        let mut rest = str::from_utf8(rest).ok()?;
+        let mut texts = lengths.as_chunks().0.iter().map(|length| {
+            let text;
+            (text, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            Some(Cow::Borrowed(text))
         });
         Some(Self {
             time: LogTime {

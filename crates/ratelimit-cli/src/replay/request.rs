@@ -26,11 +26,10 @@ pub(super) struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub(super) fn new(entry: &'a Entry<'a>, details: &'a Details) -> Self {
-        let target = entry.target.split('#').next().unwrap_or_default();
-        let (path, query) = match target.split_once('?') {
-            Some((path, query)) => (path, Some(query)),
-            None => (target, None),
-        };
+        let before = |byte, text: &str| memchr::memchr(byte, text.as_bytes()).unwrap_or(text.len());
+        let target = &entry.target[..before(b'#', &entry.target)];
+        let (path, query) = target.split_at(before(b'?', target));
+        let query = query.strip_prefix('?');
         let cookies = present(entry, details).filter_map(|(detail, value)| match detail {
             Detail::Cookie(name) => Some(format!("{name}={value}")),
             _ => None,

@@ -6,6 +6,9 @@ use std::net::IpAddr;
 ///
 /// Text that is an IPv6 address as it stands, such as `2001:db8::1:443`, has no port.
 pub fn parse_address(text: &str) -> Option<IpAddr> {
+    if let Ok(bare) = text.parse() {
+        return Some(bare);
+    }
     let text = text.trim().trim_matches('"');
     without_port(text).or_else(|| with_port(text))
 }

@@ -32,7 +32,7 @@ pub(crate) enum Field {
     // Only the known formats have these.
     /// When the request arrived. It replaces the `Time`.
     Arrival,
-    /// A client that is no host name.
+    /// A client that is no host name, perhaps after the addresses that it forwarded.
     Address,
     /// A client whose port follows its last colon, even in IPv6 with no brackets.
     AddressAndPort,
@@ -80,7 +80,8 @@ impl Field {
     pub(super) fn admits(&self, value: &str) -> bool {
         match self {
             Self::Time => value.starts_with(|first: char| first.is_ascii_digit()),
-            Self::Address => value.split(',').all(|hop| parse_address(hop).is_some()),
+            Self::Client => memchr::memchr(b',', value.as_bytes()).is_none(),
+            Self::Address => parse_address(last_of(value)).is_some(),
             Self::AddressAndPort => value.contains(':'),
             Self::ForwardedList => value.contains(','),
             Self::ForwardedFor => value != "-" && value.split(',').any(may_be_client),
@@ -92,6 +93,11 @@ impl Field {
             _ => true,
         }
     }
+}
+
+fn last_of(list: &str) -> &str {
+    let comma = memchr::memrchr(b',', list.as_bytes());
+    list[comma.map_or(0, |comma| comma + 1)..].trim_ascii()
 }
 
 /// A private address with a port is not, since that is how nginx logs the upstream server.
@@ -143,12 +149,7 @@ impl<'a, 'p> Fields<'a, 'p> {
 
     /// Forgets what a format that did not fit has set.
     pub(super) fn clear(&mut self) {
-        if !self.time.is_empty()
-            || !self.client.is_empty()
-            || self.values.iter().any(|value| !value.is_empty())
-        {
-            *self = Self::new(self.details);
-        }
+        *self = Self::new(self.details);
     }
 
     /// Whether the policy may read the field.
@@ -175,9 +176,7 @@ impl<'a, 'p> Fields<'a, 'p> {
             }
             // The proxy that Traefik trusts reported the last address, so that stands in for the peer.
             Field::ForwardedList => {
-                self.client = part_of(&value, |list| {
-                    list.rsplit(',').next().unwrap_or(list).trim()
-                });
+                self.client = part_of(&value, last_of);
                 self.set_header(FORWARDED_FOR, value);
             }
             // Apache's `vhost_combined` gives a server's address with its port.
@@ -266,7 +265,7 @@ impl<'a, 'p> Fields<'a, 'p> {
         let logged = times.parse(&self.time).ok_or(Unreadable::Time)?;
         let client = self.take_client()?;
         let target = self.take_target()?;
-        let is_token = |byte: u8| byte.is_ascii_alphabetic() || b"-_".contains(&byte);
+        let is_token = |byte: u8| byte.is_ascii_alphabetic() || matches!(byte, b'-' | b'_');
         if self.method.is_empty() || !self.method.bytes().all(is_token) {
             return Err(Unreadable::Request);
         }
@@ -298,11 +297,14 @@ impl<'a, 'p> Fields<'a, 'p> {
     /// In a list of addresses the last is the peer, and it forwarded the others.
     fn take_client(&mut self) -> Result<Cow<'a, str>, Unreadable> {
         let mut client = std::mem::take(&mut self.client);
-        if let Some((forwarded, peer)) = client.rsplit_once(',') {
-            self.set_header(FORWARDED_FOR, forwarded.trim().to_owned().into());
-            client = peer.trim().to_owned().into();
+        if let Some(comma) = memchr::memrchr(b',', client.as_bytes()) {
+            self.set_header(FORWARDED_FOR, client[..comma].trim().to_owned().into());
+            client = part_of(&client, last_of);
         }
-        let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b".:-_[]%@".contains(&byte);
+        let is_name = |byte: u8| {
+            byte.is_ascii_alphanumeric()
+                || matches!(byte, b'.' | b':' | b'-' | b'_' | b'[' | b']' | b'%' | b'@')
+        };
         match &*client {
             "-" => Ok(Cow::default()),
             name if name.bytes().all(is_name) => Ok(client),

@@ -11,7 +11,10 @@ mod unreadable;
 
 use std::str::FromStr;
 
-use self::{fields::Fields, json::JsonKeys, prefix::Line, template::Template, time::TimeParser};
+use self::{
+    fields::Fields, json::JsonKeys, known::Known, prefix::Line, template::Template,
+    time::TimeParser,
+};
 pub(super) use self::{
     fields::{Field, Parsed},
     prefix::without_wrapping,
@@ -61,8 +64,8 @@ pub(super) struct Parser<'p> {
     format: Option<&'p Format>,
     details: &'p Details,
     usual_keys: JsonKeys,
-    known_text: KnownFormats,
-    known_after_a_logger: KnownFormats,
+    /// The last one that fitted comes first.
+    known: Vec<Known>,
     times: TimeParser,
 }
 
@@ -72,8 +75,7 @@ impl<'p> Parser<'p> {
             format,
             details,
             usual_keys: JsonKeys::usual(),
-            known_text: KnownFormats::new(known::TEXT),
-            known_after_a_logger: KnownFormats::new(known::AFTER_A_LOGGER),
+            known: Known::all(),
             times: TimeParser::default(),
         }
     }
@@ -90,53 +92,25 @@ impl<'p> Parser<'p> {
     }
 
     fn read_known<'a>(
-        &self,
+        &mut self,
         line: &Line<'a>,
         fields: &mut Fields<'a, '_>,
     ) -> Result<(), Unreadable> {
         if json::matches(line.message) {
             return self.usual_keys.read_usual(line.message, fields);
         }
-        let rest = self.known_text.read(line, fields);
-        let rest = rest.or_else(|| {
-            self.known_after_a_logger
-                .read(&line.after_logger()?, fields)
-        });
-        match rest.ok_or(Unreadable::Format)? {
-            json if json.starts_with('{') => self.usual_keys.read_usual(json, fields),
-            _ => Ok(()),
-        }
-    }
-}
-
-/// Each format's [parts](known::Parts).
-struct KnownFormats(Vec<Vec<Template>>);
-
-impl KnownFormats {
-    fn new(formats: &[known::Parts]) -> Self {
-        let template = |part: &&str| Template::new(part, true).expect("a known format is valid");
-        Self(
-            formats
-                .iter()
-                .map(|parts| parts.iter().map(template).collect())
-                .collect(),
-        )
-    }
-
-    /// Reads a line by the first format that fits, and gives what is left of it.
-    fn read<'a>(&self, line: &Line<'a>, fields: &mut Fields<'a, '_>) -> Option<&'a str> {
-        for (start, optional) in self.0.iter().filter_map(|parts| parts.split_first()) {
-            let Some(mut rest) = start.read(line.message, fields) else {
+        for (index, known) in self.known.iter().enumerate() {
+            let Some(rest) = known.read(line, fields) else {
                 fields.clear();
                 continue;
             };
-            for part in optional {
-                rest = part.read(rest, fields).unwrap_or(rest);
-            }
-            fields.set(&Field::Time, line.time.unwrap_or_default());
-            return Some(rest);
+            self.known[..=index].rotate_right(1);
+            return match rest.starts_with('{') {
+                true => self.usual_keys.read_usual(rest, fields),
+                false => Ok(()),
+            };
         }
-        None
+        Err(Unreadable::Format)
     }
 }
 

@@ -30,7 +30,7 @@ impl<'a> Line<'a> {
         let (first, mut service) = (word(&mut rest), None);
         let without_service = if first.starts_with("[pod/") {
             rest.trim_ascii_start()
-        } else if !has_pipes && word(&mut rest) == "|" {
+        } else if !has_pipes && rest.trim_ascii_start().starts_with('|') && word(&mut rest) == "|" {
             service = Some(without_replica(first));
             rest.trim_ascii_start()
         } else {
@@ -45,9 +45,10 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// The line without what a logging crate put first: all up to the last address before a quote.
-    pub(super) fn after_logger(&self) -> Option<Self> {
-        let head = &self.message[..self.message.find('"')?];
+    /// The time and the message, without what a logging crate put first: all up to the last address
+    /// before a quote.
+    pub(super) fn after_logger(&self) -> Option<(Option<&'a str>, &'a str)> {
+        let head = &self.message[..memchr::memchr(b'"', self.message.as_bytes())?];
         // Other formats have a dash there too, but not the logger's name.
         let is_client = |word: &&str| match *word {
             "-" => self.without_service.contains("::logger"),
@@ -59,13 +60,9 @@ impl<'a> Line<'a> {
             .split_at(client.as_ptr().addr() - head.as_ptr().addr());
         let mut words = prefix
             .split_ascii_whitespace()
-            .map(|word| word.trim_matches(['[', ']']));
+            .map(|word| word.trim_start_matches('[').trim_end_matches(']'));
         let time = words.find(|word| time::starts_as_iso_8601(word));
-        Some(Self {
-            time: time.or(self.time),
-            message,
-            ..*self
-        })
+        Some((time.or(self.time), message))
     }
 }
 
@@ -77,10 +74,12 @@ fn without_replica(name: &str) -> &str {
 /// Splits off a time, and the `stdout F` of Kubernetes or the `host tag:` of syslog after it.
 fn split_time(text: &str) -> (Option<&str>, &str) {
     let mut rest = text;
-    let first = word(&mut rest);
-    let time = time::starts_as_iso_8601(first).then_some(first);
-    if MONTHS.contains(&first) {
-        let (_day, _clock) = (word(&mut rest), word(&mut rest));
+    let time = time::starts_as_iso_8601(text).then(|| word(&mut rest));
+    if text
+        .split_at_checked(3)
+        .is_some_and(|(month, rest)| rest.starts_with(' ') && MONTHS.contains(&month))
+    {
+        let (_month, _day, _clock) = (word(&mut rest), word(&mut rest), word(&mut rest));
     } else if time.is_none() {
         return (None, text);
     }

@@ -89,6 +89,9 @@ impl Template {
             (value, rest) = variable.split(rest, self.is_known)?;
             match &variable.field {
                 Some(field) if self.is_known && !field.admits(value) => return None,
+                Some(field @ (Field::Time | Field::Client | Field::Status)) => {
+                    fields.set(field, value.trim_ascii())
+                }
                 Some(field) if fields.needs(field) => {
                     fields.set(field, unescape(value.trim_ascii()))
                 }
@@ -148,9 +151,7 @@ impl Variable {
 fn user_end(text: &str) -> Option<usize> {
     let mut quotes = memchr::memchr_iter(b'"', text.as_bytes());
     let quote = quotes.find(|&quote| text[..quote].trim_ascii_end().ends_with(']'))?;
-    let bracket = text.as_bytes()[..quote]
-        .iter()
-        .rposition(|&byte| byte == b'[')?;
+    let bracket = memchr::memrchr(b'[', &text.as_bytes()[..quote])?;
     Some(text[..bracket].trim_ascii_end().len())
 }
 

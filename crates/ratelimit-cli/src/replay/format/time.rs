@@ -1,5 +1,7 @@
 //! Reads the times that logs write.
 
+use std::borrow::Cow;
+
 use jiff::{
     SignedDuration, Timestamp,
     fmt::{strtime, temporal::Pieces},
@@ -87,8 +89,11 @@ fn common(text: &str) -> Option<ParsedTime> {
 /// Also with slashes in the date, a space or a tab after it, or a space before the zone.
 fn iso_8601(text: &str) -> Option<ParsedTime> {
     let (date, clock) = (text.get(..10)?, text.get(11..)?);
-    let text = format!("{}T{}", date.replace('/', "-"), clock.replace(' ', ""));
-    let pieces = Pieces::parse(&text).ok()?;
+    let text = match starts_as_iso_8601(text) && !clock.contains(' ') {
+        true => Cow::Borrowed(text),
+        false => format!("{}T{}", date.replace('/', "-"), clock.replace(' ', "")).into(),
+    };
+    let pieces = Pieces::parse(&*text).ok()?;
     let civil = pieces.date().to_datetime(pieces.time()?);
     at(civil, pieces.to_numeric_offset())
 }
