@@ -177,17 +177,22 @@ fn any_quota(rng: &mut Rng, zones: &[String]) -> Quota {
         1 => Quota::fixed_window(count, span(rng)),
         2 => Quota::sliding_log(count, span(rng)),
         3 => Quota::sliding_counter(count, span(rng)),
-        4 => Quota::calendar(count, [Minute, Hour, Day, Week, Month][rng.usize(..5)]),
+        4 => Quota::calendar(
+            count,
+            [Minute, Hour, Day, Week, Month, Quarter, Year][rng.usize(..7)],
+        ),
         5 => Quota::concurrency(count),
         _ => Quota::stock(count),
     };
     for _ in 0..rng.u8(..12) {
         let (before, amount) = (quota.clone(), up_to(rng, 2 * count + 1) - 1);
-        let after = match rng.u8(..5) {
+        let after = match rng.u8(..7) {
             0 => before.try_burst(amount),
             1 => before.try_floor(amount),
             2 => before.try_lease(span(rng)),
             3 => before.try_time_zone(rng.choice(zones).unwrap()),
+            4 => before.try_day_starts(&format!("{}:{:02}", rng.u8(..24), rng.u8(..60))),
+            5 => before.try_week_starts(["Sunday", "monday", "SATURDAY"][rng.usize(..3)]),
             _ => before.try_month_starts(rng.u8(1..=31)),
         };
         quota = after.unwrap_or(quota);
@@ -207,7 +212,9 @@ fn every_quota_parses_back_from_its_display() {
         assert_eq!(Quota::parse(quota.algorithm(), &text), Ok(quota), "{text}");
         all += &text;
     }
-    for option in ["burst", "floor", "lease", "Europe/", "from day"] {
+    for option in [
+        "burst", "floor", "lease", "Europe/", "from day", "from s", "from 0", "quarter", "year",
+    ] {
         assert!(all.matches(option).count() > 20, "{option}");
     }
 }
@@ -249,6 +256,20 @@ fn a_wrong_option_is_named_with_the_remedy() {
             "no `burst`",
             "token-bucket",
         ),
+        ("5/day, UTC, from 24:00".parse(), "24:00", "23:59"),
+        ("5/day, UTC, from 4pm".parse(), "4pm", "23:59"),
+        (
+            "5/hour, UTC, from 04:00".parse(),
+            "`day_starts`",
+            "day or longer",
+        ),
+        ("5/week, UTC, from sun".parse(), "sun", "sunday"),
+        (
+            "5/day, UTC, from sunday".parse(),
+            "`week_starts`",
+            "calendar week",
+        ),
+        ("5/quarter".parse(), "quarter", "calendar"),
         ("5/month, UTC, from day 300".parse(), "300", "1 to 31"),
         (
             Quota::parse(Algorithm::TokenBucket, "5/s, sliding-log"),
@@ -298,6 +319,22 @@ fn a_replacement_keeps_the_times_but_not_the_amounts() {
             monthly,
             "50/month, UTC, from day 2",
             "50/month, UTC, from day 2",
+        ),
+        (monthly, "50/year", "50/year, Europe/Berlin, from day 15"),
+        (
+            "9/week, UTC, from sunday, from 04:00",
+            "5/day",
+            "5/day, UTC, from 04:00",
+        ),
+        (
+            "9/week, UTC, from sunday, from 04:00",
+            "5/hour",
+            "5/hour, UTC",
+        ),
+        (
+            "9/week, UTC, from sunday, from 04:00",
+            "5/week, from 00:00",
+            "5/week, UTC, from sunday",
         ),
         (monthly, "0", "0/month, Europe/Berlin, from day 15"),
         ("9/1m, burst 20, floor 2, lease 5s", "50/1h", "50/1h"),

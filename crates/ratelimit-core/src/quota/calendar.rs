@@ -1,8 +1,12 @@
-//! Where clock minutes, hours, days, weeks and months begin in a time zone.
+//! Where clock minutes, hours, days, weeks, months, quarters and years begin in a time zone.
 
 use std::{fmt, ops::Range, time::Duration};
 
-use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
+use jiff::{
+    Timestamp, ToSpan,
+    civil::{Date, Time, Weekday},
+    tz::TimeZone,
+};
 
 use crate::time::{FOREVER, Micros};
 
@@ -14,25 +18,43 @@ pub enum CalendarUnit {
     Minute,
     /// From minute 0.
     Hour,
-    /// From midnight.
+    /// From midnight, or from [`Quota::day_starts`](crate::Quota::day_starts).
     Day,
-    /// From Monday.
+    /// From Monday, or from [`Quota::week_starts`](crate::Quota::week_starts).
     Week,
     /// From the 1st, or from [`Quota::month_starts`](crate::Quota::month_starts).
     Month,
+    /// Three months, from January, April, July and October.
+    Quarter,
+    /// Twelve months, from January.
+    Year,
 }
 
 impl CalendarUnit {
-    /// The usual length. A month has none.
+    /// The usual length. Those made of months have none.
     pub(super) fn length(self) -> Option<Duration> {
         let seconds = match self {
             Self::Minute => 60,
             Self::Hour => 3_600,
             Self::Day => 86_400,
             Self::Week => 7 * 86_400,
-            Self::Month => return None,
+            Self::Month | Self::Quarter | Self::Year => return None,
         };
         Some(Duration::from_secs(seconds))
+    }
+
+    /// How many months it has, if it is made of them.
+    pub(super) fn months(self) -> Option<i8> {
+        match self {
+            Self::Month => Some(1),
+            Self::Quarter => Some(3),
+            Self::Year => Some(12),
+            _ => None,
+        }
+    }
+
+    pub(super) fn has_days(self) -> bool {
+        !matches!(self, Self::Minute | Self::Hour)
     }
 
     pub(super) fn of_length(length: Duration) -> Option<Self> {
@@ -46,6 +68,8 @@ impl CalendarUnit {
 pub(crate) struct Calendar {
     pub(super) unit: CalendarUnit,
     pub(super) zone: TimeZone,
+    pub(super) day_starts: Time,
+    pub(super) week_starts: Weekday,
     pub(super) month_starts: i8,
 }
 
@@ -54,8 +78,28 @@ impl Calendar {
         Self {
             unit,
             zone: TimeZone::UTC,
+            day_starts: Time::midnight(),
+            week_starts: Weekday::Monday,
             month_starts: 1,
         }
+    }
+
+    /// `other`'s zone, and those of its starts that this unit has.
+    pub(super) fn with_times_of(&self, other: &Self) -> Self {
+        let mut calendar = Self {
+            zone: other.zone.clone(),
+            ..Self::new(self.unit)
+        };
+        if self.unit.has_days() {
+            calendar.day_starts = other.day_starts;
+        }
+        if self.unit == CalendarUnit::Week {
+            calendar.week_starts = other.week_starts;
+        }
+        if self.unit.months().is_some() {
+            calendar.month_starts = other.month_starts;
+        }
+        calendar
     }
 
     /// The period that holds `now`. Past the year 9999 there is just one.
@@ -71,26 +115,31 @@ impl Calendar {
     }
 
     fn bounds(&self, now: Timestamp) -> Result<(Timestamp, Timestamp), jiff::Error> {
-        let today = self.zone.to_datetime(now).date();
-        let (first, next) = match self.unit {
+        match self.unit {
             CalendarUnit::Minute => return self.clock_bounds(now, 60),
             CalendarUnit::Hour => return self.clock_bounds(now, 3_600),
-            CalendarUnit::Day => (today, today.tomorrow()?),
-            CalendarUnit::Week => {
-                let monday = today.checked_sub(today.weekday().to_monday_zero_offset().days())?;
-                (monday, monday.checked_add(1.week())?)
+            _ => {}
+        }
+        let start_of = |date: Date| self.zone.to_timestamp(date.to_datetime(self.day_starts));
+        let mut today = self.zone.to_datetime(now).date();
+        while self.day_starts != Time::midnight() && now < start_of(today)? {
+            today = today.yesterday()?;
+        }
+        let (first, next) = if let Some(months) = self.unit.months() {
+            let back = (today.month() - 1) % months;
+            let start = self.month_start(today, -back)?;
+            if today < start {
+                (self.month_start(today, -back - months)?, start)
+            } else {
+                (start, self.month_start(today, months - back)?)
             }
-            CalendarUnit::Month => {
-                let this_month = self.month_start(today, 0)?;
-                if today < this_month {
-                    (self.month_start(today, -1)?, this_month)
-                } else {
-                    (this_month, self.month_start(today, 1)?)
-                }
-            }
+        } else if self.unit == CalendarUnit::Week {
+            let first = today.checked_sub(today.weekday().since(self.week_starts).days())?;
+            (first, first.checked_add(1.week())?)
+        } else {
+            (today, today.tomorrow()?)
         };
-        let midnight = |date: Date| self.zone.to_timestamp(date.into());
-        Ok((midnight(first)?, midnight(next)?))
+        Ok((start_of(first)?, start_of(next)?))
     }
 
     fn month_start(&self, today: Date, months_on: i8) -> Result<Date, jiff::Error> {
@@ -136,6 +185,16 @@ impl fmt::Display for Calendar {
         if self.month_starts != 1 {
             write!(f, ", from day {}", self.month_starts)?;
         }
+        if self.week_starts != Weekday::Monday {
+            write!(
+                f,
+                ", from {}",
+                format!("{:?}", self.week_starts).to_lowercase()
+            )?;
+        }
+        if self.day_starts != Time::midnight() {
+            write!(f, ", from {}", self.day_starts.strftime("%H:%M"))?;
+        }
         Ok(())
     }
 }
@@ -161,19 +220,48 @@ mod tests {
             (Month, "UTC", 15, "2027-01-14T00:00:00Z", "2026-12-15T00:00:00Z", "2027-01-15T00:00:00Z"),
             (Month, "UTC", 31, "2027-02-28T00:00:00Z", "2027-02-28T00:00:00Z", "2027-03-31T00:00:00Z"),
             (Month, "UTC", 31, "2028-02-28T00:00:00Z", "2028-01-31T00:00:00Z", "2028-02-29T00:00:00Z"),
+            (Quarter, "UTC", 1, "2027-06-30T23:59:59Z", "2027-04-01T00:00:00Z", "2027-07-01T00:00:00Z"),
+            (Quarter, "UTC", 31, "2027-04-29T00:00:00Z", "2027-01-31T00:00:00Z", "2027-04-30T00:00:00Z"),
+            (Year, "Asia/Tokyo", 1, "2027-12-31T15:00:00Z", "2027-12-31T15:00:00Z", "2028-12-31T15:00:00Z"),
+            (Year, "UTC", 15, "2027-01-14T00:00:00Z", "2026-01-15T00:00:00Z", "2027-01-15T00:00:00Z"),
         ];
         let micros = |text: &str| text.parse::<Timestamp>().unwrap().as_microsecond() as u64;
         for (unit, zone, month_starts, now, start, end) in rows {
             let calendar = Calendar {
-                unit,
                 zone: TimeZone::get(zone).unwrap(),
                 month_starts,
+                ..Calendar::new(unit)
             };
             assert_eq!(
                 calendar.period_at(micros(now)),
                 micros(start)..micros(end),
                 "{zone} {now}"
             );
+        }
+    }
+
+    #[test]
+    fn days_and_weeks_start_where_they_are_set_to() {
+        #[rustfmt::skip]
+        let rows = [
+            ("1/day, UTC, from 04:00", "2027-01-02T03:59:59Z", "2027-01-01T04:00:00Z", "2027-01-02T04:00:00Z"),
+            ("1/day, UTC, from 04:00", "2027-01-02T04:00:00Z", "2027-01-02T04:00:00Z", "2027-01-03T04:00:00Z"),
+            // In spring there was no 02:30, and in autumn there were two.
+            ("1/day, Europe/Berlin, from 02:30", "2025-03-30T01:15:00Z", "2025-03-29T01:30:00Z", "2025-03-30T01:30:00Z"),
+            ("1/day, Europe/Berlin, from 02:30", "2025-10-26T01:15:00Z", "2025-10-26T00:30:00Z", "2025-10-27T01:30:00Z"),
+            // This 23:30 was skipped, so its day started after midnight.
+            ("1/day, America/Nuuk, from 23:30", "2025-03-30T01:15:00Z", "2025-03-29T01:30:00Z", "2025-03-30T01:30:00Z"),
+            ("1/week, UTC, from sunday", "2027-01-03T00:00:00Z", "2027-01-03T00:00:00Z", "2027-01-10T00:00:00Z"),
+            ("1/week, UTC, from sunday, from 04:00", "2027-01-03T03:00:00Z", "2026-12-27T04:00:00Z", "2027-01-03T04:00:00Z"),
+            ("1/year, UTC, from 04:00", "2027-01-01T03:00:00Z", "2026-01-01T04:00:00Z", "2027-01-01T04:00:00Z"),
+        ];
+        let micros = |text: &str| text.parse::<Timestamp>().unwrap().as_microsecond() as u64;
+        for (quota, now, start, end) in rows {
+            let period = quota
+                .parse::<crate::Quota>()
+                .unwrap()
+                .calendar_period(micros(now));
+            assert_eq!(period, micros(start)..micros(end), "{quota} at {now}");
         }
     }
 }

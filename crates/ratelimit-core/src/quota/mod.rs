@@ -105,8 +105,8 @@ impl Quota {
         or_panic(Self::try_new(Algorithm::SlidingCounter, count, period))
     }
 
-    /// At most `count` per clock minute, hour, day, week or month, in UTC unless you set a
-    /// [`time_zone`](Self::time_zone).
+    /// At most `count` per clock minute, hour, day, week, month, quarter or year, in UTC unless you
+    /// set a [`time_zone`](Self::time_zone).
     #[track_caller]
     pub fn calendar(count: u64, unit: CalendarUnit) -> Self {
         or_panic(Self::with_calendar(count, unit))
@@ -129,7 +129,7 @@ impl Quota {
     /// Makes a quota from values that are known only at run time.
     ///
     /// Stock and concurrency take a `period` of zero. A calendar takes exactly one minute, hour,
-    /// day or week; for a month use [`Quota::parse`].
+    /// day or week; for a month or longer use [`Quota::parse`].
     pub fn try_new(
         algorithm: Algorithm,
         count: u64,
@@ -138,7 +138,7 @@ impl Quota {
         if algorithm == Algorithm::Calendar {
             let unit = CalendarUnit::of_length(period).ok_or_else(|| {
                 config_error(format!(
-                    "a calendar has no period of {}; use one minute, hour, day, week or month",
+                    "a calendar has no period of {}; use one minute, hour, day, week, month, quarter or year",
                     describe_span(period)
                 ))
             })?;
@@ -202,7 +202,7 @@ impl Quota {
         self.capacity
     }
 
-    /// The period. Stock, concurrency and calendar months have none.
+    /// The period. Stock, concurrency and calendar months, quarters and years have none.
     pub fn period(&self) -> Option<Duration> {
         (self.period > 0).then(|| Duration::from_micros(self.period))
     }

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
+use jiff::{
+    civil::{Time, Weekday},
+    tz::TimeZone,
+};
 
 use super::{
     Algorithm, CalendarUnit, DEFAULT_LEASE, Quota,
     bounds::{MAX_SPAN, MIN_SPAN},
+    calendar::Calendar,
     checked_amount, checked_span,
 };
 use crate::{
@@ -48,7 +52,23 @@ impl Quota {
         or_panic(self.try_time_zone(name))
     }
 
-    /// Sets the day on which a calendar month starts. A shorter month starts on its last day.
+    /// Sets the time on a 24-hour clock, such as `04:00`, at which a calendar's days start, and so
+    /// its longer periods too.
+    #[must_use]
+    #[track_caller]
+    pub fn day_starts(self, time: &str) -> Self {
+        or_panic(self.try_day_starts(time))
+    }
+
+    /// Sets the day, such as `sunday`, on which a calendar week starts.
+    #[must_use]
+    #[track_caller]
+    pub fn week_starts(self, day: &str) -> Self {
+        or_panic(self.try_week_starts(day))
+    }
+
+    /// Sets the day on which a calendar month starts, or the first month of a quarter or a year. A
+    /// shorter month starts on its last day.
     #[must_use]
     #[track_caller]
     pub fn month_starts(self, day: u8) -> Self {
@@ -126,14 +146,38 @@ impl Quota {
         Ok(self)
     }
 
+    /// [`day_starts`](Self::day_starts), with an error in place of the panic.
+    pub fn try_day_starts(mut self, time: &str) -> Result<Self, ConfigError> {
+        let Some(calendar) = self.calendar_if(CalendarUnit::has_days) else {
+            return Err(self.lacks("day_starts", "a calendar day or longer"));
+        };
+        calendar.day_starts = Time::strptime("%H:%M", time.trim()).map_err(|_| {
+            config_error(format!(
+                "a day cannot start at {time:?}; write hours and minutes, from \"00:00\" to \"23:59\""
+            ))
+        })?;
+        Ok(self)
+    }
+
+    /// [`week_starts`](Self::week_starts), with an error in place of the panic.
+    pub fn try_week_starts(mut self, day: &str) -> Result<Self, ConfigError> {
+        let Some(calendar) = self.calendar_if(|unit| unit == CalendarUnit::Week) else {
+            return Err(self.lacks("week_starts", "a calendar week"));
+        };
+        let mut days = Weekday::Monday.cycle_forward().take(7);
+        let named = days.find(|named| format!("{named:?}").eq_ignore_ascii_case(day.trim()));
+        calendar.week_starts = named.ok_or_else(|| {
+            config_error(format!(
+                "a week cannot start on {day:?}; write a day's whole name, such as \"sunday\""
+            ))
+        })?;
+        Ok(self)
+    }
+
     /// [`month_starts`](Self::month_starts), with an error in place of the panic.
     pub fn try_month_starts(mut self, day: u8) -> Result<Self, ConfigError> {
-        let monthly = self
-            .calendar
-            .as_mut()
-            .filter(|calendar| calendar.unit == CalendarUnit::Month);
-        let Some(calendar) = monthly else {
-            return Err(self.lacks("month_starts", "a calendar month"));
+        let Some(calendar) = self.calendar_if(|unit| unit.months().is_some()) else {
+            return Err(self.lacks("month_starts", "a calendar month, quarter or year"));
         };
         if !(1..=31).contains(&day) {
             return Err(config_error(format!(
@@ -142,6 +186,12 @@ impl Quota {
         }
         calendar.month_starts = day.cast_signed();
         Ok(self)
+    }
+
+    fn calendar_if(&mut self, fits: fn(CalendarUnit) -> bool) -> Option<&mut Calendar> {
+        self.calendar
+            .as_mut()
+            .filter(|calendar| fits(calendar.unit))
     }
 
     fn lacks(&self, option: &str, owner: &str) -> ConfigError {

@@ -30,14 +30,13 @@ pub(super) fn parse_quota(algorithm: Algorithm, text: &str) -> Result<Quota, Con
             "{algorithm} has no period; write a bare number, such as {}",
             count.trim()
         ))),
-        ((count, Some(period)), true)
-            if algorithm == Algorithm::Calendar && is_one_month(&period) =>
-        {
-            Quota::with_calendar(parse_count(&count)?, CalendarUnit::Month)
-        }
-        (_, true) => {
-            parse_rate(text).and_then(|(count, period)| Quota::try_new(algorithm, count, period))
-        }
+        ((count, period), true) => match period.as_deref().and_then(unit_of_months) {
+            Some(unit) if algorithm == Algorithm::Calendar => {
+                Quota::with_calendar(parse_count(&count)?, unit)
+            }
+            _ => parse_rate(text)
+                .and_then(|(count, period)| Quota::try_new(algorithm, count, period)),
+        },
     }
 }
 
@@ -68,7 +67,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, ConfigError> {
 fn refuse_variable(text: &str) -> Result<(), ConfigError> {
     if text.contains('$') || text.contains("{{") || text.matches('%').count() > 1 {
         return Err(config_error(format!(
-            "{text:?} has a variable, and variables are not expanded; write the value itself"
+            "{text:?} has a variable, and variables are not expanded here; write the value itself"
         )));
     }
     Ok(())
@@ -95,11 +94,19 @@ fn read_duration(text: &str, as_written: &str) -> Result<Duration, ConfigError> 
         }
         if matches!(
             &*unit.to_lowercase(),
-            "mo" | "month" | "months" | "y" | "yr" | "yrs" | "year" | "years"
+            "mo" | "month"
+                | "months"
+                | "quarter"
+                | "quarters"
+                | "y"
+                | "yr"
+                | "yrs"
+                | "year"
+                | "years"
         ) {
             return refuse(
                 "is ambiguous: months and years vary in length; write days, such as \"30d\", \
-                 or use the calendar algorithm for one month",
+                 or use the calendar algorithm for one month, quarter or year",
             );
         }
     }
@@ -126,9 +133,14 @@ fn split_rate(text: &str) -> (String, Option<String>) {
     }
 }
 
-fn is_one_month(period: &str) -> bool {
+fn unit_of_months(period: &str) -> Option<CalendarUnit> {
     let unit = period.strip_prefix('1').unwrap_or(period).trim();
-    unit.eq_ignore_ascii_case("month") || unit.eq_ignore_ascii_case("mo")
+    match &*unit.to_lowercase() {
+        "month" | "mo" => Some(CalendarUnit::Month),
+        "quarter" => Some(CalendarUnit::Quarter),
+        "year" | "yr" | "y" => Some(CalendarUnit::Year),
+        _ => None,
+    }
 }
 
 pub(super) fn parse_count(text: &str) -> Result<u64, ConfigError> {

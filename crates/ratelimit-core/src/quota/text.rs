@@ -40,12 +40,8 @@ impl Quota {
         }
         let (mut quota, parts) = (Self::parse(self.algorithm, text)?, Parts::of(text)?);
         if let (Some(calendar), Some(old)) = (&mut quota.calendar, &self.calendar) {
-            if parts.zone.is_none() {
-                calendar.zone = old.zone.clone();
-            }
-            if parts.month_starts.is_none() && calendar.unit == old.unit {
-                calendar.month_starts = old.month_starts;
-            }
+            *calendar = calendar.with_times_of(old);
+            quota = parts.set_times(quota)?;
         }
         if parts.lease.is_none() && quota.floor > 0 {
             quota.lease = self.lease;
@@ -119,6 +115,8 @@ struct Parts<'a> {
     floor: Option<&'a str>,
     lease: Option<&'a str>,
     zone: Option<&'a str>,
+    day_starts: Option<&'a str>,
+    week_starts: Option<&'a str>,
     month_starts: Option<&'a str>,
 }
 
@@ -156,6 +154,11 @@ impl<'a> Parts<'a> {
             (&mut self.lease, value)
         } else if let Some(value) = after("from day ") {
             (&mut self.month_starts, value)
+        } else if let Some(value) = after("from ") {
+            match value.starts_with(char::is_numeric) {
+                true => (&mut self.day_starts, value),
+                false => (&mut self.week_starts, value),
+            }
         } else if option.parse::<Algorithm>().is_ok() {
             (&mut self.algorithm, option)
         } else if TimeZone::get(option).is_ok() {
@@ -163,7 +166,8 @@ impl<'a> Parts<'a> {
         } else {
             return Err(config_error(format!(
                 "{option:?} is not an option of a quota; write an algorithm, a time zone such as \
-                 \"Europe/Berlin\", \"burst 20\", \"floor 2\", \"lease 1m\" or \"from day 15\""
+                 \"Europe/Berlin\", \"burst 20\", \"floor 2\", \"lease 1m\", \"from day 15\", \
+                 \"from sunday\" or \"from 04:00\""
             )));
         };
         match part.replace(value) {
@@ -190,8 +194,18 @@ impl<'a> Parts<'a> {
         if let Some(lease) = self.lease {
             quota = quota.try_lease(parse_duration(lease)?)?;
         }
+        self.set_times(quota)
+    }
+
+    fn set_times(&self, mut quota: Quota) -> Result<Quota, ConfigError> {
         if let Some(zone) = self.zone {
             quota = quota.try_time_zone(zone)?;
+        }
+        if let Some(time) = self.day_starts {
+            quota = quota.try_day_starts(time)?;
+        }
+        if let Some(day) = self.week_starts {
+            quota = quota.try_week_starts(day)?;
         }
         if let Some(day) = self.month_starts {
             let day = day.parse().map_err(|_| {

@@ -1,8 +1,12 @@
 //! The quota of a rule, and those of its tiers.
 
+use std::time::Duration;
+
 use ratelimit_redis::{Algorithm, Quota};
 
 use super::{error::FileError, schema::QuotaTable};
+
+const DAY: Duration = Duration::from_secs(86_400);
 
 impl QuotaTable {
     /// `at` is where the table starts.
@@ -32,6 +36,12 @@ impl QuotaTable {
         if let Some(value) = &self.time_zone {
             quota = value.read(|zone| quota.try_time_zone(zone))?;
         }
+        if let Some(value) = &self.day_starts {
+            quota = value.read(|time| quota.try_day_starts(time))?;
+        }
+        if let Some(value) = &self.week_starts {
+            quota = value.read(|day| quota.try_week_starts(day))?;
+        }
         if let Some(value) = &self.month_starts {
             let day = value.number("from 1 to 31")?;
             quota = value.read(|_| quota.try_month_starts(day))?;
@@ -51,6 +61,12 @@ impl QuotaTable {
         if own.lent() > 0 {
             self.lease = self.lease.or_else(|| rule.lease.clone());
         }
+        if own.period().is_none_or(|period| period >= DAY) {
+            self.day_starts = self.day_starts.or_else(|| rule.day_starts.clone());
+        }
+        if own.period() == Some(7 * DAY) {
+            self.week_starts = self.week_starts.or_else(|| rule.week_starts.clone());
+        }
         if own.period().is_none() {
             self.month_starts = self.month_starts.or_else(|| rule.month_starts.clone());
         }
@@ -64,6 +80,8 @@ impl QuotaTable {
             floor: None,
             lease: None,
             time_zone: None,
+            day_starts: None,
+            week_starts: None,
             month_starts: None,
         } = self
         else {

@@ -34,6 +34,8 @@ impl RuleTable {
             floor: self.floor.take(),
             lease: self.lease.take(),
             time_zone: self.time_zone.take(),
+            day_starts: self.day_starts.take(),
+            week_starts: self.week_starts.take(),
             month_starts: self.month_starts.take(),
         };
         let mut rule = Rule::new(name, quota.read(algorithm, at)?);

@@ -54,6 +54,8 @@ pub(super) struct RuleTable {
     pub(super) floor: Option<Value>,
     pub(super) lease: Option<Value>,
     pub(super) time_zone: Option<Value>,
+    pub(super) day_starts: Option<Value>,
+    pub(super) week_starts: Option<Value>,
     pub(super) month_starts: Option<Value>,
     pub(super) uid: Option<List>,
     pub(super) if_missing: Option<Value>,
@@ -95,6 +97,8 @@ pub(super) struct QuotaTable {
     pub(super) floor: Option<Value>,
     pub(super) lease: Option<Value>,
     pub(super) time_zone: Option<Value>,
+    pub(super) day_starts: Option<Value>,
+    pub(super) week_starts: Option<Value>,
     pub(super) month_starts: Option<Value>,
 }
 

@@ -34,6 +34,10 @@ fn quotas_equal_those_built_in_code() {
         ("quota = 1_000\nalgorithm = 'stock'", Quota::stock(1_000)),
         ("quota = '9/month'\nalgorithm = 'calendar'\ntime_zone = 'Europe/Berlin'\nmonth_starts = 15",
             month.time_zone("Europe/Berlin").month_starts(15)),
+        ("quota = '9/quarter'\nalgorithm = 'calendar'\nday_starts = '04:00'",
+            Quota::calendar(9, CalendarUnit::Quarter).day_starts("04:00")),
+        ("quota = '9/week'\nalgorithm = 'calendar'\nweek_starts = 'Sunday'",
+            Quota::calendar(9, CalendarUnit::Week).week_starts("sunday")),
     ];
     for (settings, quota) in rows {
         assert_eq!(quotas(settings), [Some(quota)], "{settings}");
@@ -55,6 +59,15 @@ fn a_tier_keeps_its_rules_times_but_not_its_amounts() {
         tokyo(CalendarUnit::Day),
     );
     assert_eq!(quotas(calendars)[1..], [Some(a), Some(b)]);
+
+    let weeks = "algorithm = 'calendar'\nquota = '1/week'\nweek_starts = 'sunday'\n\
+        day_starts = '04:00'\ntiers = { a = '2/week', b = '2/year', c = '2/hour' }";
+    let tiers = [
+        "2/week, UTC, from sunday, from 04:00",
+        "2/year, UTC, from 04:00",
+        "2/hour, UTC",
+    ];
+    assert_eq!(quotas(weeks)[1..], tiers.map(|text| text.parse().ok()));
 
     let slots = "algorithm = 'concurrency'\nquota = 1\nlease = '1h'\ntiers = { a = 5 }";
     assert_eq!(quotas(slots)[1], Some(Quota::concurrency(5).lease(HOUR)));
