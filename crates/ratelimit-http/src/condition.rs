@@ -10,6 +10,9 @@ pub(crate) struct Condition {
     pub(crate) source: Uid,
     /// With none, any value will do.
     pub(crate) values: Option<Vec<String>>,
+    /// A value came from a variable, so none is printed or published, whatever the source.
+    #[serde(skip)]
+    pub(crate) is_secret: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

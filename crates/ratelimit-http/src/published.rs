@@ -111,12 +111,21 @@ fn write_rules<S: Serializer>(rules: &[Rule], serializer: S) -> Result<S::Ok, S:
 
 fn without_secrets(mut rule: Rule) -> Rule {
     for (index, condition) in rule.conditions.iter_mut().enumerate() {
-        let is_open = matches!(
-            condition.source.single_source(),
-            Some(Source::Ip | Source::Host | Source::Route)
-        );
-        if let Some(values) = condition.values.as_mut().filter(|_| !is_open) {
-            *values = vec![format!("withheld-{index}")];
+        // What stands in for the values must be valid for their source.
+        let (is_open, stand_in) = match condition.source.single_source() {
+            Some(Source::Ip) => (true, format!("100::{index:x}")),
+            Some(Source::Route) => (true, format!("/withheld-{index}")),
+            source => (
+                matches!(source, Some(Source::Host)),
+                format!("withheld-{index}"),
+            ),
+        };
+        if let Some(values) = condition
+            .values
+            .as_mut()
+            .filter(|_| condition.is_secret || !is_open)
+        {
+            *values = vec![stand_in];
             rule.predicates.push(Arc::new(|_| true));
         }
     }

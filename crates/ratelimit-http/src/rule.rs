@@ -175,6 +175,7 @@ impl Rule {
             effect,
             source,
             values,
+            is_secret: false,
         });
         self
     }

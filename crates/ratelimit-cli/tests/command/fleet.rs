@@ -237,6 +237,27 @@ fn check_and_replay_take_the_published_rules_and_no_secret_is_among_them() {
 }
 
 #[test]
+fn a_variable_in_a_condition_is_not_published_whatever_its_source() {
+    let policy = "rule = [{ name = 'api', quota = '1/day', unless = \
+        { host = '${UNSET:-hunter2.example}', ip = '${UNSET:-192.0.2.77}', route = '${UNSET:-/hunter2}' } }]";
+    let redis = Redis::start();
+    let limiter = Limiter::redis(redis.url()).unwrap();
+    let _gate = Gate::new(limiter, policy.parse::<Policy>().unwrap()).unwrap();
+    let operator = Operator::without_policy().with("REDIS_URL", redis.url());
+    wait_until("the rule is published", || {
+        operator.run("inspect api 192.0.2.1").code == 0
+    });
+    operator.run("check").assert(0, &["unless host"]);
+
+    let key = redis.query::<Vec<String>>("KEYS *:policy:*").remove(0);
+    let policy = redis.query::<String>(&format!("GET {key}"));
+    assert!(
+        !policy.contains("hunter2") && !policy.contains("192.0.2.77"),
+        "{policy}"
+    );
+}
+
+#[test]
 fn a_wrong_prefix_rule_or_redis_is_named() {
     let fleet = Fleet::start();
     #[rustfmt::skip]

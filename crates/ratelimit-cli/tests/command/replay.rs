@@ -314,3 +314,25 @@ fn a_token_is_shown_as_its_handle() {
         );
     }
 }
+
+#[test]
+fn a_policy_takes_its_numbers_and_secrets_from_the_environment() {
+    let operator = || {
+        api(
+            "quota = '${API_QUOTA:-1/day}'\ncost = '${COST-1}'\nunless = { 'header:user-agent' = '${PROBE}' }",
+        )
+    };
+    let from = |agent: &str| hit("192.0.2.1", 0).replace('\n', &format!(" \"-\" \"{agent}\"\n"));
+    let log = from("hunter$Two").repeat(9) + &from("${PROBE}").repeat(4);
+    let with_probe = || operator().with("PROBE", "hunter$Two");
+    assert_eq!(with_probe().replay(&log)["refused"], 3);
+    let tuned = with_probe().with("API_QUOTA", "6/day").with("COST", "2");
+    assert_eq!(tuned.replay(&log)["refused"], 1);
+
+    let check = tuned.run("check --strict");
+    check.assert(0, &["6/1d"]);
+    assert!(!check.says("hunter"), "{check:?}");
+    operator()
+        .run("check")
+        .assert(1, &["line 5", "PROBE is not set"]);
+}

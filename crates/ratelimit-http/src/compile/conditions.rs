@@ -52,10 +52,16 @@ impl CompiledCondition {
             }
             _ => {}
         }
+        let accepted = match Accepted::new(source, condition.values.as_deref()) {
+            Err(_) if condition.is_secret => {
+                return Err("has a value that is empty or does not suit its source; check its variables, whose values are not shown".into());
+            }
+            accepted => accepted?,
+        };
         Ok(Self {
             effect: condition.effect,
             source: source.clone(),
-            accepted: Accepted::new(source, condition.values.as_deref())?,
+            accepted,
         })
     }
 

@@ -25,8 +25,6 @@ use index::{RuleIndex, RuleIndexBuilder};
 pub(crate) use rule::CompiledRule;
 pub use warnings::Warning;
 pub(crate) use warnings::warnings;
-#[cfg(feature = "policy-file")]
-pub(crate) use warnings::{NOT_EXPANDED, has_variable};
 
 pub(crate) struct CompiledPolicy {
     pub(crate) rules: Vec<CompiledRule>,

@@ -8,10 +8,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use crate::{
-    Uid,
-    compile::{self, NOT_EXPANDED, has_variable},
-};
+use crate::{Uid, compile};
 
 const LONGEST_MESSAGE: usize = 600;
 const LONGEST_QUOTE: usize = 100;
@@ -87,14 +84,13 @@ impl FileError {
         let number = line.map(|(number, _)| format!("line {number}"));
         let place: Vec<_> = file.into_iter().chain(number).collect();
         let mut message = shortened(&self.message, LONGEST_MESSAGE);
-        if line.is_some_and(|(_, line)| has_variable(before_comment(line)))
-            && !message.contains(NOT_EXPANDED)
-        {
-            message += &format!("; {NOT_EXPANDED}");
-        }
         match line {
             Some((_, line)) if has_url_with_password(line) => message = NO_SECRETS.into(),
-            Some((_, line)) if !line.is_empty() && !may_be_secret(line) => {
+            Some((number, line))
+                if !line.is_empty()
+                    && !may_be_secret(line)
+                    && !may_have_condition(text, number) =>
+            {
                 message += &format!(" (in `{}`)", shortened(line, LONGEST_QUOTE));
             }
             _ => {}
@@ -140,6 +136,8 @@ fn syntax_remedy(cause: &str, line: &str) -> &'static str {
         "save the file as UTF-8"
     } else if line.contains('\r') {
         "save the file with LF or CRLF line endings"
+    } else if code.contains("${") && !code.contains(['"', '\'']) {
+        "put the variable in quotes, even for a number"
     } else if has_bare_source_key(code) {
         "put a key with a colon in quotes, as in when = { \"header:accept\" = true }"
     } else if cause.starts_with("duplicate key") && code.trim().ends_with("rule]") {
@@ -179,10 +177,43 @@ fn has_secret_key(line: &str) -> bool {
 
 fn may_be_secret(line: &str) -> bool {
     let lower = line.to_lowercase();
-    // A condition may compare one of these sources with a credential.
-    let sources = ["bearer", "header:", "cookie:", "query:"];
-    let has_any = |words: &[&str]| words.iter().any(|word| lower.contains(word));
-    has_secret_key(line) || has_any(&["://", "secret", "password"]) || has_any(&sources)
+    // The last are for a condition under a misspelt key.
+    let words = [
+        "://", "secret", "password", "bearer", "header:", "cookie:", "query:",
+    ];
+    has_secret_key(line) || words.iter().any(|word| lower.contains(word))
+}
+
+/// A condition may compare its source with a credential. In invalid TOML, any line may be one.
+fn may_have_condition(text: &str, line: usize) -> bool {
+    let Ok(document) = DeTable::parse(text) else {
+        return true;
+    };
+    let start: usize = text
+        .split_inclusive('\n')
+        .take(line - 1)
+        .map(str::len)
+        .sum();
+    let end = text[start..]
+        .find('\n')
+        .map_or(text.len(), |length| start + length);
+    let document = DeValue::Table(document.into_inner());
+    let rules = document
+        .get("rule")
+        .and_then(|rules| rules.get_ref().as_array());
+    let rules = rules.into_iter().flatten().map(Spanned::get_ref);
+    let tables = rules
+        .flat_map(|rule| [rule.get("when"), rule.get("unless")])
+        .flatten();
+    let mut values = tables.flat_map(|table| {
+        let values = table
+            .get_ref()
+            .as_table()
+            .into_iter()
+            .flat_map(DeTable::values);
+        values.chain([table]).map(Spanned::span)
+    });
+    values.any(|span| span.start <= end && start < span.end)
 }
 
 /// The number and the text of the line that holds an offset.

@@ -9,6 +9,7 @@ mod schema;
 mod store;
 pub(crate) mod summary;
 mod value;
+mod variables;
 
 use std::{
     fs::File,
@@ -20,7 +21,7 @@ use std::{
 
 use ratelimit_redis::{ConfigError, Limiter, LimiterBuilder};
 use serde::Deserialize;
-use toml::Deserializer;
+use toml::{Deserializer, de::DeTable};
 
 use self::{
     error::FileError,
@@ -32,6 +33,8 @@ const MAX_BYTES: usize = 1 << 20;
 
 impl Policy {
     /// Reads a policy file of at most 1 MB and 10,000 rules. [`str::parse`] reads the same from text.
+    ///
+    /// A string may have variables from the environment, as in `"${API_QUOTA:-100/minute}"`.
     ///
     /// It checks everything that [`Gate::new`](crate::Gate::new) would. An error names the file,
     /// the line, the value and the remedy.
@@ -96,9 +99,10 @@ pub(crate) fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Policy, ConfigE
 
 fn build(text: &str, digest: u64) -> Result<Policy, FileError> {
     refuse_garbled(text)?;
-    let tables = Deserializer::parse(text).map_err(|error| FileError::from_syntax(&error, text))?;
-    let document =
-        Document::deserialize(tables).map_err(|error| FileError::from_schema(&error, text))?;
+    let mut tables = DeTable::parse(text).map_err(|error| FileError::from_syntax(&error, text))?;
+    let expanded = variables::expand_all(tables.get_mut())?;
+    let document = Document::deserialize(Deserializer::from(tables))
+        .map_err(|error| FileError::from_schema(&error, text))?;
     let store = document.store.read()?;
     // A file that is caught half written must not lift every limit.
     let Some(rules) = document.rules else {
@@ -106,7 +110,7 @@ fn build(text: &str, digest: u64) -> Result<Policy, FileError> {
             "the policy is empty of rules; add a [[rule]] with a `name` and a `quota`, or, to limit nothing, start the file with `rule = []`",
         ));
     };
-    let rules = rules.into_iter().map(rule::read);
+    let rules = rules.into_iter().map(|table| rule::read(table, &expanded));
     let mut policy = Policy::new(rules.collect::<Result<Vec<_>, _>>()?);
     policy = document.http.apply(policy)?;
     policy.origin = Some(Origin { store, digest });

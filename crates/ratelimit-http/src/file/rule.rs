@@ -8,22 +8,23 @@ use super::{
     schema::{BanTable, Conditions, QuotaTable, RuleTable, Tiers},
     store::on_outage,
     value::{FlagOrList, List, ValueOr},
+    variables::Expanded,
 };
 use crate::{IfMissing, Rule, Uid, condition::Effect};
 
-pub(super) fn read(table: Spanned<RuleTable>) -> Result<Rule, FileError> {
+pub(super) fn read(table: Spanned<RuleTable>, expanded: &Expanded) -> Result<Rule, FileError> {
     let (at, mut table) = (table.span().start, table.into_inner());
     let Some(name) = table.name.take() else {
         let message = "this rule has no `name`; add one, such as name = \"api\"";
         return Err(FileError::new(at, message));
     };
     table
-        .into_rule(&name.text, at)
+        .into_rule(&name.text, at, expanded)
         .map_err(|error| error.in_rule(&name.text))
 }
 
 impl RuleTable {
-    fn into_rule(mut self, name: &str, at: usize) -> Result<Rule, FileError> {
+    fn into_rule(mut self, name: &str, at: usize, expanded: &Expanded) -> Result<Rule, FileError> {
         let algorithm = match &self.algorithm {
             Some(algorithm) => algorithm.read(str::parse)?,
             None => Algorithm::TokenBucket,
@@ -42,13 +43,13 @@ impl RuleTable {
         if let Some(tiers) = self.tiers.take() {
             rule = with_tiers(rule, tiers, &quota, algorithm)?;
         }
-        let rule = self.add_selection(rule)?;
+        let rule = self.add_selection(rule, expanded)?;
         let rule = self.add_costs(rule)?;
         self.add_enforcement(rule)
     }
 
     /// Which requests count, and against whom.
-    fn add_selection(&self, mut rule: Rule) -> Result<Rule, FileError> {
+    fn add_selection(&self, mut rule: Rule, expanded: &Expanded) -> Result<Rule, FileError> {
         if let Some(routes) = &self.routes {
             rule = rule.routes(routes.texts());
         }
@@ -70,10 +71,10 @@ impl RuleTable {
             rule = rule.reveal_uids();
         }
         if let Some(conditions) = &self.when {
-            rule = with_conditions(rule, Effect::When, conditions)?;
+            rule = with_conditions(rule, Effect::When, conditions, expanded)?;
         }
         if let Some(conditions) = &self.unless {
-            rule = with_conditions(rule, Effect::Unless, conditions)?;
+            rule = with_conditions(rule, Effect::Unless, conditions, expanded)?;
         }
         if let Some(bits) = &self.ipv4_prefix {
             rule = rule.ipv4_prefix(bits.number("from 1 to 32; write it as 24")?);
@@ -160,6 +161,7 @@ fn with_conditions(
     mut rule: Rule,
     effect: Effect,
     conditions: &Conditions,
+    expanded: &Expanded,
 ) -> Result<Rule, FileError> {
     let conditions = match conditions {
         ValueOr::Table(conditions) => conditions,
@@ -186,6 +188,9 @@ fn with_conditions(
                 rule.unless_one_of(source, values.texts())
             }
         };
+        if let (FlagOrList::List(list), Some(added)) = (wanted, rule.conditions.last_mut()) {
+            added.is_secret = list.values.iter().any(|value| expanded.contains(&value.at));
+        }
     }
     Ok(rule)
 }

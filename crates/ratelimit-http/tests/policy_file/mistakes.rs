@@ -63,10 +63,10 @@ fn a_bad_setting_gives_its_line_value_and_remedy() {
         ("unless = { header:user-agent = 'a' }", &["key with a colon", "in quotes"]),
         ("when = { header = { accept = 'a' } }", &["\"header:accept\""]),
         ("when = { host = [] }", &["empty list"]),
-        ("burst = '${BURST}'", &["variables are not expanded"]),
-        ("burst = ${BURST}", &["variables are not expanded"]),
-        ("max_wait = '$WAIT'", &["variables are not expanded"]),
-        ("[http]\nblock = ['${BLOCKED}']", &["variables are not expanded"]),
+        ("burst = '${UNSET_BURST}'", &["UNSET_BURST is not set"]),
+        ("burst = ${BURST}", &["variable in quotes"]),
+        ("max_wait = '$UNSET_WAIT'", &["UNSET_WAIT is not set"]),
+        ("[http]\nblock = ['::1',\n'${UNSET_RANGE}']", &["UNSET_RANGE is not set"]),
         ("[http]\ntrusted_proxies = '::1'\ntrusted_hops = 1", &["`trusted_proxies` is set too"]),
         ("[http]\ntrusted_hops = true", &["\"true\"", "write it as 1 or 2"]),
         ("ipv6_prefix = 200", &["200", "1 to 128"]),
@@ -113,7 +113,7 @@ fn a_bad_quota_gives_its_cause() {
     assert_mistake(&rule("quota = '20/5m;100/h'"), 3, &["write two rules"]);
     assert_mistake(&rule("quota = ['20/5m', '100/h']"), 3, &["write two rules"]);
     assert_mistake(
-        &rule("quota = '${API_QUOTA}'"),
+        &rule("quota = '{{ .Values.quota }}'"),
         3,
         &["variables are not expanded"],
     );
@@ -149,6 +149,25 @@ fn a_secret_is_refused_without_being_repeated() {
     assert!(!message("[store]\nsecret = hunter2").contains("hunter2"));
     let condition = "quota = '1/s'\nunless = { bearer = 'hunter2', ip = 'office' }";
     assert!(!message(&rule(condition)).contains("hunter2"));
+}
+
+#[test]
+fn a_line_that_may_hold_a_conditions_value_is_not_quoted() {
+    for (settings, line) in [
+        ("unless = { bearer = [\n'hunter2' 'other',\n] }", 5),
+        ("unless = { bearer = [\n['hunter2'],\n] }", 4),
+        ("[rule.unless]\ncaller = hunter2", 5),
+        ("[rule.unless]\ncaller = ['hunter2', '']", 5),
+        ("unless = 'hunter2'", 4),
+        ("when = { ip = '${UNSET_RANGE:-hunter2}' }", 4),
+        ("when = { route = '${UNSET_ROUTE:-hunter2}' }", 4),
+    ] {
+        let text = rule(&format!("quota = '1/s'\n{settings}"));
+        assert_mistake(&text, line, &[]);
+        assert!(!message(&text).contains("hunter2"), "{}", message(&text));
+    }
+    let beside = rule("unless = { caller = 'hunter2' }\nquota = '1'");
+    assert_mistake(&beside, 4, &["(in `quota = '1'`)"]);
 }
 
 #[test]

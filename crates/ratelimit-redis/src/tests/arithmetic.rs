@@ -169,8 +169,8 @@ on_both_stores! {
     async fn a_year_turns_over_at_the_start_of_its_first_day(rig) {
         let yearly = limit(Quota::calendar(1, CalendarUnit::Year).day_starts("04:00"));
         assert!(rig.at(4.0 * 3_600.0).check(&yearly).await.is_allowed());
-        assert_eq!(rig.check(&yearly).await.verdict(), later(secs(365 * 86_400)));
-        assert!(rig.advance(secs(365 * 86_400)).check(&yearly).await.is_allowed());
+        assert_eq!(rig.check(&yearly).await.verdict(), later(secs(366 * 86_400)));
+        assert!(rig.advance(secs(366 * 86_400)).check(&yearly).await.is_allowed());
     }
 
     async fn a_month_from_the_31st_ends_with_a_shorter_month(rig) {

@@ -11,8 +11,6 @@ mod tolerance;
 
 use super::CompiledPolicy;
 use crate::{Policy, client_ip::Trust};
-#[cfg(feature = "policy-file")]
-pub(crate) use text::{NOT_EXPANDED, has_variable};
 
 /// A setting that is valid, but unlikely to do what was meant.
 #[derive(Debug)]

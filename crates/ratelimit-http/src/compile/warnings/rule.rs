@@ -75,7 +75,10 @@ fn check_condition_values(rule: &Rule, messages: &mut Vec<String>) {
         if let Some(flaw) = flaw(&source) {
             messages.push(format!("the condition on {source:?} {flaw}"));
         }
-        if let Some(flaw) = condition.values.iter().flatten().find_map(value_flaw) {
+        // A generated secret may look like anything.
+        if !condition.is_secret
+            && let Some(flaw) = condition.values.iter().flatten().find_map(value_flaw)
+        {
             messages.push(format!("a value of the condition on {source:?} {flaw}"));
         }
     }

@@ -2,10 +2,8 @@
 
 use unicode_normalization::is_nfc;
 
-pub(crate) const NOT_EXPANDED: &str = "variables are not expanded";
-
 /// Whether the text has `${NAME}`, `$NAME` or `{{ name }}`.
-pub(crate) fn has_variable(text: &str) -> bool {
+fn has_variable(text: &str) -> bool {
     let starts_variable = |c: char| c == '{' || c.is_ascii_uppercase();
     let mut after_dollars = text.split('$').skip(1);
     text.contains("{{") || after_dollars.any(|rest| rest.starts_with(starts_variable))
@@ -20,9 +18,10 @@ pub(super) fn flaw(text: &str) -> Option<String> {
         )
     };
     if has_variable(text) {
-        Some(format!(
-            "is taken as it stands, since {NOT_EXPANDED}; write the value itself"
-        ))
+        Some(
+            "is taken as it stands, since variables are not expanded there; write the value itself"
+                .into(),
+        )
     } else if text.contains(is_invisible) {
         Some("has an invisible character; type it again".into())
     } else if text.contains('\u{a0}') {
