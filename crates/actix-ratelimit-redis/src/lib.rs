@@ -89,12 +89,12 @@ pub use body::ResponseBody;
 pub use future::ResponseFuture;
 pub use middleware::RateLimit;
 pub use ratelimit_http::{
-    AdmissionInfo, Algorithm, Ban, Block, CalendarUnit, Caller, Change, Check, ConfigError,
-    Credentials, Decision, DecisionEvent, Error, ErrorKind, FleetStatus, Gate, HeaderStyle,
-    HistoryEntry, IfMissing, Limit, Limiter, LimiterBuilder, ManualClock, OnOutage, Override,
-    OverrideQuota, Policy, ProcessStatus, Quota, Receipt, Refusal, RejectionInfo, RejectionKind,
-    RequestInfo, Rule, RuleStatus, RuleTop, Settlement, ThresholdEvent, TopEntry, Uid, UidHandle,
-    UidOrHandle, Usage, Verdict,
+    AdmissionInfo, Algorithm, Ban, Block, CalendarUnit, Caller, CallerBlock, Change, Check,
+    ConfigError, Credentials, Decision, DecisionEvent, Error, ErrorKind, FleetStatus, Gate,
+    HeaderStyle, HistoryEntry, IfMissing, Limit, Limiter, LimiterBuilder, ManualClock, OnOutage,
+    Override, OverrideForAll, OverrideQuota, Policy, ProcessStatus, Quota, Receipt, Refusal,
+    RejectionInfo, RejectionKind, RequestInfo, Rule, RuleStatus, RuleTop, Settlement,
+    ThresholdEvent, TopEntry, Uid, UidHandle, UidOrHandle, Usage, Verdict,
 };
 pub use rejection::Rejection;
 pub use service::RateLimitService;

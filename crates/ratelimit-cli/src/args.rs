@@ -59,12 +59,12 @@ pub(crate) enum Command {
     Ban(Adjustment),
     /// Lift a ban; the usage stays
     Unban(Adjustment),
-    /// Give one uid another quota under one rule
+    /// Give one uid, or everybody, another quota under one rule
     #[command(
-        override_usage = "ratelimit override [OPTIONS] <RULE> [UID] <QUOTA>\n       ratelimit override [OPTIONS] <RULE> [UID] --clear"
+        override_usage = "ratelimit override [OPTIONS] <RULE> [UID] <QUOTA>\n       ratelimit override [OPTIONS] <RULE> [UID] --clear\n       ratelimit override [OPTIONS] <RULE> --all [--tier <TIER>] <QUOTA | --clear>"
     )]
     Override(overrides::quota::Options),
-    /// Refuse an address or a range with 403, on every route that is not excepted
+    /// Refuse an address, a range or a caller with 403, on every route that is not excepted
     Block(overrides::block::Options),
     /// End a block
     Unblock(overrides::block::Target),
@@ -90,6 +90,9 @@ impl Command {
             | Self::Ban(adjustment)
             | Self::Unban(adjustment) => adjustment.target.uid.as_deref(),
             Self::Override(options) => options.uid.as_deref(),
+            Self::Block(overrides::block::Options { target, .. }) | Self::Unblock(target) => {
+                target.caller.as_deref()
+            }
             _ => None,
         }
     }

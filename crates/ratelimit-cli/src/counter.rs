@@ -86,9 +86,7 @@ fn run(
         check_ban(&rule).map_err(wrong)?;
     }
     let tier = uid.tier(target.tier.as_deref());
-    let listed = rule.tiers.iter().find(|(name, _)| Some(&**name) == tier);
-    let quota = listed.and_then(|(_, quota)| quota.as_ref());
-    let limit = standing::limit(&rule, quota.unwrap_or(rule.quota))?;
+    let limit = standing::limit(&rule, tier)?;
 
     let limiter = context.limiter()?;
     let reader = Reader::load(limiter, &rules)?;

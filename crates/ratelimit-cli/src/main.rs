@@ -72,8 +72,17 @@ fn run(args: Args, output: Output) -> Result<Exit, Failure> {
         }
         Command::Status => return output.finish(&status::run(&context)?),
         Command::Top { rule } => return output.finish(&top::run(&context, rule.as_deref())?),
+        Command::Override(options) if options.all => {
+            return output.finish(&overrides::for_all::run(&context, &options, output)?);
+        }
         Command::Override(options) => {
             return output.finish(&overrides::quota::run(&context, &options, output)?);
+        }
+        Command::Block(options) if options.target.caller.is_some() => {
+            return output.finish(&overrides::caller::block(&context, &options, output)?);
+        }
+        Command::Unblock(target) if target.caller.is_some() => {
+            return output.finish(&overrides::caller::unblock(&context, &target)?);
         }
         Command::Block(options) => {
             return output.finish(&overrides::block::block(&context, &options, output)?);

@@ -4,8 +4,8 @@ use std::{fmt, time::Duration};
 
 use futures_util::future::try_join_all;
 use ratelimit_http::{
-    Algorithm, Limit, Limiter, Override, Quota, Usage, Verdict,
-    internal::{RuleSummary, limit_with},
+    Algorithm, Limit, Limiter, Override, Usage, Verdict,
+    internal::{Audience, RuleSummary, limit_with},
 };
 use serde::Serialize;
 
@@ -24,18 +24,19 @@ use crate::{
 /// A quota that the servers may be going by.
 struct Candidate {
     tier: Option<String>,
-    /// An unlimited tier has none.
-    limit: Option<Limit>,
+    limit: Limit,
+    /// Its limit then counts only under an override.
+    is_unlimited: bool,
 }
 
 impl Candidate {
     /// The tier's quota, or the rule's own if the rule has no such tier.
     fn of_tier(rule: &RuleSummary<'_>, tier: Option<&str>) -> Result<Self, Failure> {
         let listed = rule.tiers.iter().find(|(name, _)| Some(&**name) == tier);
-        let quota = listed.map_or(Some(rule.quota), |(_, quota)| quota.as_ref());
         Ok(Self {
             tier: listed.map(|(name, _)| name.clone()),
-            limit: quota.map(|quota| limit(rule, quota)).transpose()?,
+            limit: limit(rule, tier)?,
+            is_unlimited: listed.is_some_and(|(_, quota)| quota.is_none()),
         })
     }
 
@@ -55,19 +56,27 @@ impl Candidate {
             all.push(Self::of_tier(rule, Some(tier))?);
         }
         for limit in rules.published_limits(rule.name) {
-            let mut known = all.iter().filter_map(|one| one.limit.as_ref());
-            if known.all(|known| known.quota() != limit.quota()) {
-                let limit = Some(limit.clone());
-                all.push(Self { tier: None, limit });
+            if all.iter().all(|known| known.limit.quota() != limit.quota()) {
+                all.push(Self {
+                    tier: None,
+                    limit: limit.clone(),
+                    is_unlimited: false,
+                });
             }
         }
         Ok(all)
     }
 }
 
-pub(crate) fn limit(rule: &RuleSummary<'_>, quota: &Quota) -> Result<Limit, Failure> {
-    let limit = limit_with(rule.name, quota.clone(), rule.options.clone());
-    limit.map_err(|error| Exit::BadFile.because(error))
+/// The rule under a tier's quota, or under its own if the tier is unlimited or not listed.
+pub(crate) fn limit(rule: &RuleSummary<'_>, tier: Option<&str>) -> Result<Limit, Failure> {
+    let listed = rule.tiers.iter().find(|(name, _)| Some(&**name) == tier);
+    let quota = listed
+        .and_then(|(_, quota)| quota.as_ref())
+        .unwrap_or(rule.quota);
+    let mut options = rule.options.clone();
+    options.audience = Audience::of(listed.and(tier));
+    limit_with(rule.name, quota.clone(), options).map_err(|error| Exit::BadFile.because(error))
 }
 
 #[derive(Serialize)]
@@ -80,8 +89,10 @@ pub(crate) struct Report {
     algorithm: String,
     shadow: bool,
     soft: bool,
-    /// The uid's address gets a 403.
+    /// The uid's address or caller gets a 403.
     blocked: bool,
+    #[serde(skip)]
+    is_caller_blocked: bool,
     #[serde(rename = "override")]
     overridden: Option<OverrideReport>,
     /// If the tier is not known, the rule's own quota and only what holds under every tier.
@@ -102,6 +113,9 @@ struct OverrideReport {
 struct Standing {
     tier: Option<String>,
     quota: String,
+    /// The quota is that of an `override --all`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    override_for_all: bool,
     capacity: Option<u64>,
     used: Option<u64>,
     overage: Option<u64>,
@@ -146,12 +160,20 @@ impl<'a> Reader<'a> {
             Some(_) => vec![Candidate::of_tier(rule, None)?],
             None => Candidate::all(self.rules, rule, uid, tier)?,
         };
-        let peek = async |Candidate { tier, limit }: Candidate| {
-            let Some(limit) = limit else {
-                return Ok(Standing::unlimited(tier));
-            };
+        let peek = async |Candidate {
+                              tier,
+                              limit,
+                              is_unlimited,
+                          }: Candidate| {
             let usage = store::usage(limiter, limiter.peek(&limit, uid.as_uid()).await).await?;
-            Ok(Standing::new(tier, &usage))
+            if is_unlimited && !usage.is_overridden() {
+                return Ok(Standing::unlimited(tier));
+            }
+            let is_for_all = usage.is_overridden() && overridden.is_none();
+            Ok(Standing {
+                override_for_all: is_for_all,
+                ..Standing::new(tier, &usage)
+            })
         };
         let mut tiers = try_join_all(candidates.into_iter().map(peek)).await?;
         let mut overall = match tiers.len() {
@@ -159,7 +181,11 @@ impl<'a> Reader<'a> {
             _ => Standing::common_to(&tiers, rule.quota.algorithm()),
         };
         let is_blocked = |ip| limiter.is_blocked(ip) || self.rules.blocks(ip);
-        let blocked = uid.address.is_some_and(is_blocked);
+        let is_caller_blocked = match &uid.caller {
+            Some(id) => limiter.is_caller_blocked(id),
+            None => uid.is_handle() && limiter.is_caller_blocked(handle),
+        };
+        let blocked = is_caller_blocked || uid.address.is_some_and(is_blocked);
         if blocked {
             for standing in tiers.iter_mut().chain([&mut overall]) {
                 (standing.allowed, standing.retry_after) = (Some(false), None);
@@ -174,6 +200,7 @@ impl<'a> Reader<'a> {
             shadow: rule.options.shadow,
             soft: rule.options.soft,
             blocked,
+            is_caller_blocked,
             overridden: overridden.map(|one| OverrideReport {
                 time_left: one.time_left(),
             }),
@@ -192,6 +219,7 @@ impl Standing {
         Self {
             tier,
             quota: quota.without_algorithm(),
+            override_for_all: false,
             capacity: Some(quota.capacity()),
             used: usage.used(),
             overage: usage.overage(),
@@ -207,6 +235,7 @@ impl Standing {
         Self {
             tier,
             quota: "unlimited".into(),
+            override_for_all: false,
             capacity: None,
             used: None,
             overage: None,
@@ -216,6 +245,15 @@ impl Standing {
             retry_after: None,
             reset_after: None,
         }
+    }
+
+    fn quota_in_words(&self) -> String {
+        let source = if self.override_for_all {
+            ", by an override for all"
+        } else {
+            ""
+        };
+        format!("{}{source}", self.quota)
     }
 
     /// The first of `tiers`, without what the others contradict.
@@ -250,7 +288,7 @@ impl Report {
         self.tiers.iter().chain(only).map(move |one| {
             [
                 one.tier.clone().unwrap_or(no_tier.into()),
-                one.quota.clone(),
+                one.quota_in_words(),
                 one.used.map(grouped).unwrap_or_default(),
                 one.remaining.map(grouped).unwrap_or_default(),
                 self.state_of(one),
@@ -276,6 +314,7 @@ impl Report {
                 Some(overage @ 1..) => format!("allowed, with an overage of {}", grouped(overage)),
                 _ => "allowed".into(),
             },
+            _ if self.is_caller_blocked => "blocked as a caller, with 403".into(),
             _ if self.blocked => "blocked by its address, with 403".into(),
             _ if self.shadow => format!("allowed; if enforced, the shadow would refuse it{length}"),
             _ if standing.banned => format!("banned{length}"),
@@ -314,7 +353,10 @@ impl fmt::Display for Report {
             line("override", &format!("{end}, whatever the tier"))?;
         }
         if self.tiers.is_empty() {
-            line("quota", &format!("{} ({})", own.quota, self.algorithm))?;
+            line(
+                "quota",
+                &format!("{} ({})", own.quota_in_words(), self.algorithm),
+            )?;
         }
         if let Some(used) = own.used {
             line("used", &grouped(used))?;

@@ -16,6 +16,8 @@ pub(crate) struct SpelledUid {
     is_anonymous: bool,
     /// The client's address, if the uid was given with one.
     pub(crate) address: Option<IpAddr>,
+    /// The caller's id, if the uid was given with one.
+    pub(crate) caller: Option<String>,
 }
 
 enum Value {
@@ -30,6 +32,7 @@ impl SpelledUid {
             source: None,
             is_anonymous: false,
             address: None,
+            caller: None,
         }
     }
 
@@ -91,5 +94,6 @@ pub(crate) fn spell(rule: &RuleSummary<'_>, text: Option<&str>) -> Result<Spelle
         source: Some(named.source),
         is_anonymous: named.is_anonymous,
         address: named.address,
+        caller: named.caller,
     })
 }

@@ -12,7 +12,7 @@ use ratelimit_redis::{
     internal::{Checking, InForce, Record, overrides_loaded},
 };
 
-use crate::{Gate, RejectionInfo, RequestInfo, guard::ResponseGuard, request::RequestView};
+use crate::{Caller, Gate, RejectionInfo, RequestInfo, guard::ResponseGuard, request::RequestView};
 
 type Answer = Result<ResponseGuard, RejectionInfo>;
 type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -26,8 +26,9 @@ pub fn admit(gate: &Gate, request: &dyn RequestView) -> Admitting {
     }
     let (limiter, mut record) = (gate.limiter(), Record::default());
     let in_force = InForce::of(limiter);
-    if in_force.has_blocks() && is_blocked(limiter, request.address()) {
-        return Admitting::ready(Err(RejectionInfo::blocked()));
+    let caller = || request.caller().map(Caller::id);
+    if let Err(rejection) = refuse_blocked(limiter, in_force, || request.address(), caller) {
+        return Admitting::ready(Err(rejection));
     }
     if let Err(rejection) = policy.select(&request, limiter, &mut record) {
         return Admitting::ready(Err(rejection));
@@ -38,6 +39,7 @@ pub fn admit(gate: &Gate, request: &dyn RequestView) -> Admitting {
             limiter.clone(),
             record,
             request.address_quietly(),
+            caller().map(Into::into),
         )))
     } else if record.is_empty() {
         State::Ready(Ok(ResponseGuard::default()))
@@ -51,16 +53,36 @@ pub fn admit(gate: &Gate, request: &dyn RequestView) -> Admitting {
 }
 
 /// A request with no address passes, so that one block cannot shut out every client.
-fn is_blocked(limiter: &Limiter, address: Option<IpAddr>) -> bool {
-    address.is_some_and(|address| limiter.is_blocked(address))
+#[inline]
+fn refuse_blocked<'a>(
+    limiter: &Limiter,
+    in_force: InForce,
+    address: impl FnOnce() -> Option<IpAddr>,
+    caller: impl FnOnce() -> Option<&'a str>,
+) -> Result<(), RejectionInfo> {
+    if in_force.has_blocks() && address().is_some_and(|address| limiter.is_blocked(address)) {
+        return Err(RejectionInfo::blocked());
+    }
+    if in_force.has_caller_blocks() && caller().is_some_and(|id| limiter.is_caller_blocked(id)) {
+        return Err(RejectionInfo::blocked_caller());
+    }
+    Ok(())
 }
 
 /// Holds one of a new process's first requests until the overrides and blocks are known.
-async fn check_once_loaded(limiter: Limiter, record: Record, address: Option<IpAddr>) -> Answer {
+async fn check_once_loaded(
+    limiter: Limiter,
+    record: Record,
+    address: Option<IpAddr>,
+    caller: Option<String>,
+) -> Answer {
     overrides_loaded(&limiter).await;
-    if is_blocked(&limiter, address) {
-        return Err(RejectionInfo::blocked());
-    }
+    refuse_blocked(
+        &limiter,
+        InForce::of(&limiter),
+        || address,
+        || caller.as_deref(),
+    )?;
     answer(record.check(&limiter).await)
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ratelimit_redis::{
     Change, Error, Limit, Quota, UidOrHandle,
-    internal::{Operator, Setting, Subject, UidRef, invalid},
+    internal::{Operator, Setting, Subject, UidRef, invalid, limit_options},
 };
 
 use crate::{Gate, gate::no_such_rule};
@@ -54,6 +54,74 @@ impl Gate {
         self.operator().change(subject, Setting::Nothing)
     }
 
+    /// Changes a rule's quota for everybody who has it, on every process and with no deploy, for
+    /// `duration` or for good with `None`. With a `tier`, it changes that tier's instead.
+    ///
+    /// The quota is spelled as for [one uid](Self::set_override), whose override beats this one. So
+    /// does a [caller's own quota](crate::Caller::quota).
+    ///
+    /// ```
+    /// # use ratelimit_http::{Gate, Limiter, Quota, Rule, Uid};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let sms = Rule::new("sms", Quota::per_day(100)).per(Uid::app());
+    /// let gate = Gate::new(Limiter::memory(), [sms])?;
+    /// gate.set_override_for_all("sms", None, "10/day", None).await?;
+    ///
+    /// assert_eq!(gate.check("sms", "anyone").await?.remaining(), Some(9));
+    /// # Ok(()) }
+    /// ```
+    pub fn set_override_for_all(
+        &self,
+        rule: &str,
+        tier: Option<&str>,
+        quota: &str,
+        duration: impl Into<Option<Duration>>,
+    ) -> Change {
+        let policy = self.0.policy.load();
+        let subject = policy
+            .rule(rule)
+            .ok_or_else(|| no_such_rule(rule))
+            .and_then(|own| {
+                let limit = tier.map_or(Some(&own.limit), |tier| Some(&own.tiers.get(tier)?.limit));
+                let unknown = || {
+                    invalid(format_args!(
+                        "{rule:?} has no tier {:?}; give one that it lists, or none",
+                        tier.unwrap_or_default()
+                    ))
+                };
+                Ok(Subject::all(limit.ok_or_else(unknown)?, tier))
+            });
+        self.operator()
+            .change(subject, Setting::Text(quota.into(), duration.into()))
+    }
+
+    /// Ends an [override for all](Self::set_override_for_all), even if its rule or tier is gone.
+    pub fn clear_override_for_all(&self, rule: &str, tier: Option<&str>) -> Change {
+        let subject = any_limit(rule).map(|limit| Subject::all(&limit, tier));
+        self.operator().change(subject, Setting::Nothing)
+    }
+
+    /// Refuses every request whose [`Caller`](crate::Caller) has this id with 403, on every route that
+    /// the policy does not except, for `duration` or for good with `None`.
+    ///
+    /// Redis holds only the id's handle, unless a rule by the caller
+    /// [reveals uids](crate::Rule::reveal_uids).
+    pub fn block_caller(
+        &self,
+        id: impl UidOrHandle,
+        duration: impl Into<Option<Duration>>,
+    ) -> Change {
+        self.operator()
+            .change(self.caller(id.as_uid()), Setting::Block(duration.into()))
+    }
+
+    /// Ends a caller's [block](Self::block_caller).
+    pub fn unblock_caller(&self, id: impl UidOrHandle) -> Change {
+        self.operator()
+            .change(self.caller(id.as_uid()), Setting::Nothing)
+    }
+
     /// Refuses an address, or a range such as `203.0.113.0/24`, with 403 on every route that the
     /// policy does not except, for `duration` or for good with `None`.
     pub fn block(&self, range: &str, duration: impl Into<Option<Duration>>) -> Change {
@@ -69,6 +137,14 @@ impl Gate {
 
     fn operator(&self) -> Operator<'_> {
         Operator(self.limiter())
+    }
+
+    fn caller(&self, id: UidRef<'_>) -> Result<Subject, Error> {
+        let policy = self.0.policy.load();
+        let mut rules = policy.rules.iter();
+        let is_revealed =
+            rules.any(|rule| limit_options(&rule.limit).reveal_uids && rule.uid.has_caller());
+        self.operator().caller(id, is_revealed)
     }
 
     fn subject(&self, name: &str, uid: UidRef<'_>) -> Result<Subject, Error> {

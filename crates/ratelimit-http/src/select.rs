@@ -109,7 +109,7 @@ impl CompiledRule {
         if !self.tiers.is_empty() {
             request.needs_caller.set(true);
         }
-        // In an unlimited tier, the rule counts only if the uid has an override.
+        // In an unlimited tier, the rule counts only under an override.
         let limit = self.resolve_for(request)?;
         if limit.is_none() && !InForce::of(limiter).may_have_overrides() {
             return Ok(());
@@ -131,11 +131,10 @@ impl CompiledRule {
             Err(UidFault::NoAddress) => return Err(RejectionInfo::misconfigured()),
         };
         self.uid_seen.hit();
-        let check = Check::new(limit.as_deref().unwrap_or(&self.limit), uid)
-            .cost_or_free(self.costs.of(request));
-        match limit {
-            Some(_) => record.push(limiter, check),
-            None => record.push_if_overridden(limiter, check),
+        let check = |limit| Check::new(limit, uid).cost_or_free(self.costs.of(request));
+        match &limit {
+            Some(limit) => record.push(limiter, check(limit)),
+            None => record.push_if_overridden(limiter, check(self.unlimited(request.caller()))),
         }
         Ok(())
     }

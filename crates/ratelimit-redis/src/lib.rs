@@ -44,8 +44,8 @@
 //!
 //! | Type | Is | With |
 //! |---|---|---|
-//! | [`Override`] | Another quota for one uid, from [`Limiter::set_override`] | [`OverrideQuota`] |
-//! | [`Block`] | Addresses that the middleware refuses, from [`Limiter::block`] | |
+//! | [`Override`] | Another quota for one uid, from [`Limiter::set_override`] | [`OverrideQuota`], [`OverrideForAll`] |
+//! | [`Block`] | Addresses that the middleware refuses, from [`Limiter::block`] | [`CallerBlock`] |
 //! | [`HistoryEntry`] | Who changed what, from [`Limiter::history`] | [`Change`] |
 //!
 //! # Watch the fleet
@@ -97,7 +97,7 @@ pub use self::{
         overrides::{
             Change,
             history::HistoryEntry,
-            listed::{Block, Override, OverrideQuota},
+            listed::{Block, CallerBlock, Override, OverrideForAll, OverrideQuota},
         },
         published::{FleetStatus, ProcessStatus, RuleStatus, RuleTop, TopEntry},
     },
@@ -120,7 +120,10 @@ pub mod internal {
             overrides::{InForce, Setting, Subject, history::MAX_NOTE},
             published::Publication,
         },
-        limit::{LimitOptions, extension::Extension, limit_options, limit_with, tolerance::excess},
+        limit::{
+            LimitOptions, audience::Audience, extension::Extension, limit_options, limit_with,
+            tolerance::excess,
+        },
         limiter::{
             Operator, evictions, findings, has_threshold_hook, overrides_loaded, set_auto_instances,
         },

@@ -10,6 +10,7 @@ on_every_stack!(
     an_override_beats_the_tier_and_shows_in_the_headers,
     an_unlimited_uid_has_the_headers_of_its_other_rules_only,
     a_block_refuses_every_route_that_is_not_excepted,
+    a_blocked_caller_is_refused_on_every_route_that_is_not_excepted,
     an_unlimited_tier_cannot_hide_from_its_override_behind_two_uids,
 );
 
@@ -74,12 +75,37 @@ async fn a_block_refuses_every_route_that_is_not_excepted(stack: Stack) {
     assert_eq!(from("203.0.113.7", "/ok").status().await, 200);
 }
 
+async fn a_blocked_caller_is_refused_on_every_route_that_is_not_excepted(stack: Stack) {
+    let policy = Policy::from([api().routes(["/login"])]);
+    let gate = stack.gate(policy.exempt(["127.0.0.1"]).except(["/healthz"]));
+    let app = App::start(stack.framework, gate.clone());
+    gate.block_caller("eve", HOUR).await.unwrap();
+    for path in ["/ok", "/login"] {
+        let staff = app.get(path).user("eve").header("x-tier", "staff");
+        assert_eq!(
+            staff.send().await.detail(403),
+            "requests from this client are blocked."
+        );
+        assert_eq!(app.get(path).user("ada").status().await, 200);
+        assert_eq!(app.get(path).status().await, 200);
+    }
+    assert_eq!(app.get("/healthz").user("eve").status().await, 200);
+
+    assert!(gate.unblock_caller("eve").await.unwrap());
+    assert_eq!(app.get("/ok").user("eve").status().await, 200);
+}
+
 async fn a_new_process_applies_them_to_its_first_request(stack: Stack) {
     let operator = stack.gate([api()]);
     let (limiter, limit) = (operator.limiter(), operator.limit("api").unwrap());
     let set = limiter.set_override(&limit, "ada", Quota::per_day(0), None);
     set.await.unwrap();
     limiter.block("203.0.113.7", None).await.unwrap();
+    operator.block_caller("eve", None).await.unwrap();
+    operator
+        .set_override_for_all("api", None, "0", None)
+        .await
+        .unwrap();
 
     let proxy = Proxy::to(stack.redis().port());
     proxy.set_delay(Duration::from_millis(50));
@@ -91,9 +117,11 @@ async fn a_new_process_applies_them_to_its_first_request(stack: Stack) {
         staff("ada"),
         staff("bob"),
         staff("bob").forwarded_for("203.0.113.7"),
+        staff("eve"),
+        app.get("/ok").user("bob"),
     ];
     let statuses = join_all(requests.iter().map(|request| request.status()));
-    assert_eq!(statuses.await, [429, 200, 403]);
+    assert_eq!(statuses.await, [429, 200, 403, 403, 429]);
 }
 
 async fn an_unlimited_tier_cannot_hide_from_its_override_behind_two_uids(stack: Stack) {

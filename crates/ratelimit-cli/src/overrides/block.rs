@@ -23,20 +23,25 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct Target {
     /// An address, or a range such as 203.0.113.0/24
-    range: String,
+    #[arg(required_unless_present = "caller")]
+    range: Option<String>,
+
+    /// A caller's id or its handle, in place of an address
+    #[arg(long, value_name = "ID", conflicts_with = "range")]
+    pub(crate) caller: Option<String>,
 
     #[command(flatten)]
-    note: Note,
+    pub(super) note: Note,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    target: Target,
+    pub(crate) target: Target,
 
     /// How long it lasts, such as 1h [default: for good]
     #[arg(long = "for", value_name = "DURATION")]
-    duration: Option<String>,
+    pub(super) duration: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -64,7 +69,7 @@ pub(crate) fn block(
     options: &Options,
     output: Output,
 ) -> Result<Blocked, Failure> {
-    let range = read_range(&options.target.range)?.to_string();
+    let range = read_range(&options.target)?.to_string();
     let time_left = duration(options.duration.as_deref())?;
     let limiter = context.limiter()?;
     let note = &options.target.note;
@@ -78,10 +83,12 @@ pub(crate) fn block(
 }
 
 pub(crate) fn unblock(context: &Context, target: &Target) -> Result<Unblocked, Failure> {
-    let (range, limiter) = (read_range(&target.range)?, context.limiter()?);
-    let unblocked = target
-        .note
-        .change(limiter, Subject::range(&target.range), Setting::Nothing)?;
+    let (range, limiter) = (read_range(target)?, context.limiter()?);
+    let unblocked = target.note.change(
+        limiter,
+        Subject::range(&range.to_string()),
+        Setting::Nothing,
+    )?;
     let if_overlapping = |other: IpNet| {
         (other.contains(&range) || range.contains(&other)).then(|| other.to_string())
     };
@@ -98,7 +105,8 @@ pub(crate) fn unblock(context: &Context, target: &Target) -> Result<Unblocked, F
     })
 }
 
-fn read_range(text: &str) -> Result<IpNet, Failure> {
+fn read_range(target: &Target) -> Result<IpNet, Failure> {
+    let text = target.range.as_deref().unwrap_or_default();
     if text.parse::<UidHandle>().is_ok() {
         return Err(Exit::BadArguments.because(format!(
             "a handle does not tell the address; to refuse that uid, run `override RULE {text} 0`"

@@ -2,10 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use ratelimit_http::{Block, Override};
+use ratelimit_http::{Block, CallerBlock, Override, OverrideForAll};
 use serde::Serialize;
 
-use super::{block::Blocked, quota::describe};
+use super::{block::Blocked, for_all::audience, quota::describe};
 use crate::{
     context::Context,
     failure::Failure,
@@ -17,7 +17,11 @@ use crate::{
 pub(crate) struct Report {
     prefix: String,
     overrides: Vec<OverrideReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    overrides_for_all: Vec<ForAllReport>,
     blocks: Vec<Blocked>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    caller_blocks: Vec<CallerReport>,
 }
 
 #[derive(Serialize)]
@@ -26,6 +30,27 @@ struct OverrideReport {
     handle: String,
     uid: Option<String>,
     quota: String,
+    #[serde(rename = "time_left_seconds", serialize_with = "text::seconds")]
+    time_left: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct ForAllReport {
+    rule: String,
+    tier: Option<String>,
+    quota: String,
+    #[serde(rename = "time_left_seconds", serialize_with = "text::seconds")]
+    time_left: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct CallerReport {
+    handle: String,
+    caller: Option<String>,
     #[serde(rename = "time_left_seconds", serialize_with = "text::seconds")]
     time_left: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +66,28 @@ pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
         time_left: block.time_left(),
         reason: block.reason().map(Into::into),
     };
+    let for_all = |one: OverrideForAll| ForAllReport {
+        rule: one.limit_name().into(),
+        tier: one.tier().map(Into::into),
+        quota: describe(one.quota()),
+        time_left: one.time_left(),
+        reason: one.reason().map(Into::into),
+    };
+    let caller = |block: CallerBlock| CallerReport {
+        handle: block.handle().to_string(),
+        caller: block.id().map(Into::into),
+        time_left: block.time_left(),
+        reason: block.reason().map(Into::into),
+    };
     Ok(Report {
+        overrides_for_all: store::call(limiter, limiter.overrides_for_all())?
+            .into_iter()
+            .map(for_all)
+            .collect(),
+        caller_blocks: store::call(limiter, limiter.caller_blocks())?
+            .into_iter()
+            .map(caller)
+            .collect(),
         prefix: limiter.prefix().into(),
         overrides: overrides.iter().map(OverrideReport::new).collect(),
         blocks: blocks.iter().map(blocked).collect(),
@@ -61,60 +107,87 @@ impl OverrideReport {
     }
 }
 
-fn heading_if(is_needed: bool, heading: &str) -> &str {
-    if is_needed { heading } else { "" }
+/// A table of `rows`, unless there are none. A column that is empty has no heading.
+fn table<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: Vec<[String; COLUMNS]>,
+) -> Option<String> {
+    let is_used = |column: usize| rows.iter().any(|row| !row[column].is_empty());
+    let heading = |column| {
+        (
+            if is_used(column) {
+                headings[column]
+            } else {
+                ""
+            },
+            Left,
+        )
+    };
+    let mut table = Table::<COLUMNS>::new(std::array::from_fn(heading));
+    rows.iter()
+        .for_each(|row| table.row(row.each_ref().map(String::as_str)));
+    (!rows.is_empty()).then(|| table.to_string())
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let left = |left: Option<Duration>| left.map_or("for good".into(), text::wait);
-        if self.overrides.is_empty() && self.blocks.is_empty() {
-            let prefix = &self.prefix;
+        let text = |text: &Option<String>| text.clone().unwrap_or_default();
+        let for_all = self.overrides_for_all.iter().map(|one| {
+            let whom = format!("({})", audience(one.tier.as_deref()));
+            [
+                one.rule.clone(),
+                one.quota.clone(),
+                left(one.time_left),
+                String::new(),
+                whom,
+                text(&one.reason),
+            ]
+        });
+        let overrides = self.overrides.iter().map(|one| {
+            [
+                one.rule.clone(),
+                one.quota.clone(),
+                left(one.time_left),
+                one.handle.clone(),
+                text(&one.uid),
+                text(&one.reason),
+            ]
+        });
+        let ranges = (self.blocks.iter()).map(|one| {
+            [
+                one.range.clone(),
+                left(one.time_left),
+                String::new(),
+                text(&one.reason),
+            ]
+        });
+        let callers = self.caller_blocks.iter().map(|one| {
+            [
+                format!("caller {}", one.handle),
+                left(one.time_left),
+                text(&one.caller),
+                text(&one.reason),
+            ]
+        });
+        let tables = [
+            table(
+                ["RULE", "QUOTA", "TIME LEFT", "HANDLE", "UID", "REASON"],
+                for_all.chain(overrides).collect(),
+            ),
+            table(
+                ["BLOCKED", "TIME LEFT", "ID", "REASON"],
+                ranges.chain(callers).collect(),
+            ),
+        ];
+        let tables = Vec::from_iter(tables.into_iter().flatten());
+        if tables.is_empty() {
             return writeln!(
                 f,
-                "No override or block is in force under the prefix {prefix:?}."
+                "No override or block is in force under the prefix {:?}.",
+                self.prefix
             );
         }
-        if !self.overrides.is_empty() {
-            let has_names = self.overrides.iter().any(|one| one.uid.is_some());
-            let has_reasons = self.overrides.iter().any(|one| one.reason.is_some());
-            let headings = [
-                "RULE",
-                "QUOTA",
-                "TIME LEFT",
-                "HANDLE",
-                heading_if(has_names, "UID"),
-                heading_if(has_reasons, "REASON"),
-            ];
-            let mut table = Table::new(headings.map(|heading| (heading, Left)));
-            for one in &self.overrides {
-                let [uid, reason] =
-                    [&one.uid, &one.reason].map(|text| text.as_deref().unwrap_or_default());
-                table.row([
-                    &one.rule,
-                    &one.quota,
-                    &left(one.time_left),
-                    &one.handle,
-                    uid,
-                    reason,
-                ]);
-            }
-            let gap = if self.blocks.is_empty() { "" } else { "\n" };
-            write!(f, "{table}{gap}")?;
-        }
-        if !self.blocks.is_empty() {
-            let has_reasons = self.blocks.iter().any(|one| one.reason.is_some());
-            let headings = ["BLOCKED", "TIME LEFT", heading_if(has_reasons, "REASON")];
-            let mut table = Table::new(headings.map(|heading| (heading, Left)));
-            for block in &self.blocks {
-                table.row([
-                    &block.range,
-                    &left(block.time_left),
-                    block.reason.as_deref().unwrap_or_default(),
-                ]);
-            }
-            write!(f, "{table}")?;
-        }
-        Ok(())
+        f.write_str(&tables.join("\n"))
     }
 }

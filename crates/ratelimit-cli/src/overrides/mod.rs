@@ -1,6 +1,8 @@
 //! `override`, `block`, `unblock` and `overrides`.
 
 pub(crate) mod block;
+pub(crate) mod caller;
+pub(crate) mod for_all;
 pub(crate) mod list;
 pub(crate) mod quota;
 
@@ -43,7 +45,7 @@ fn warn_if_unreached(limiter: &Limiter, needs_secret: bool, output: Output) {
         ));
     } else if needs_secret && !processes.iter().any(ProcessStatus::shares_secret) {
         output.warning(
-            "no process has this command's secret, so the override does not apply to that uid; clear it, and repeat it with RATELIMIT_SECRET as the servers have it, or with a handle from `top`",
+            "no process has this command's secret, so the change does not apply to that uid; end it, and repeat it with RATELIMIT_SECRET as the servers have it, or with a handle from `top`",
         );
     }
 }

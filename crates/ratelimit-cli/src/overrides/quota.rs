@@ -22,7 +22,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// The rule's name
-    rule: String,
+    pub(super) rule: String,
 
     /// The client, as for `inspect`. A global rule needs none
     #[arg(allow_negative_numbers = true)]
@@ -34,14 +34,22 @@ pub(crate) struct Options {
 
     /// How long it lasts, such as 24h [default: for good]
     #[arg(long = "for", value_name = "DURATION", conflicts_with = "clear")]
-    duration: Option<String>,
+    pub(super) duration: Option<String>,
 
-    /// End the uid's override
+    /// Change the quota of everybody who has the rule's own; give no UID
+    #[arg(long, conflicts_with = "quota")]
+    pub(crate) all: bool,
+
+    /// With --all, change this tier's quota instead
+    #[arg(long, requires = "all", conflicts_with = "quota")]
+    pub(super) tier: Option<String>,
+
+    /// End the override
     #[arg(long)]
-    clear: bool,
+    pub(super) clear: bool,
 
     #[command(flatten)]
-    note: Note,
+    pub(super) note: Note,
 }
 
 #[derive(Serialize)]
@@ -55,7 +63,7 @@ pub(crate) struct Report {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Outcome {
+pub(super) enum Outcome {
     Set {
         quota: String,
         #[serde(rename = "time_left_seconds", serialize_with = "text::seconds")]
@@ -104,20 +112,10 @@ fn set(
             )));
         }
     };
-    let (uid, limit) = (rules.uid(&rule, uid)?, standing::limit(&rule, rule.quota)?);
+    let (uid, limit) = (rules.uid(&rule, uid)?, standing::limit(&rule, None)?);
     let setting = Setting::Text(quota.into(), time_left);
-    let quota = setting
-        .quota(&limit)
-        .map_err(|error| Exit::BadArguments.because(error))?;
-    let (limiter, quota) = (
-        context.limiter()?,
-        quota.unwrap_or(OverrideQuota::Unlimited),
-    );
-    let outcome = Outcome::Set {
-        quota: describe(&quota),
-        time_left,
-        is_unenforced: !rule.options.is_enforced(),
-    };
+    let (outcome, quota) = Outcome::of(&setting, &limit, time_left)?;
+    let limiter = context.limiter()?;
     let forgets = matches!(&quota, OverrideQuota::Limited(new) if forgets_usage(rule.quota, new));
     options.note.change(
         limiter,
@@ -149,7 +147,7 @@ fn clear(context: &Context, options: &Options) -> Result<(Limit, SpelledUid, Out
                 "; if the rule is gone, give the handle that `overrides` lists in place of the uid";
             failure
         })?;
-        Ok((standing::limit(&rule, rule.quota)?, rules.uid(&rule, text)?))
+        Ok((standing::limit(&rule, None)?, rules.uid(&rule, text)?))
     });
     // An override outlives its rule, and `overrides` then gives all that is needed to end it.
     let (limit, uid) = by_rule.or_else(|failure| {
@@ -176,11 +174,32 @@ pub(super) fn describe(quota: &OverrideQuota) -> String {
     }
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (uid, rule) = (printable(&self.uid), &self.rule);
-        match &self.outcome {
-            Outcome::Set {
+impl Outcome {
+    /// What `setting` will do under `limit`, and the quota that it gives.
+    pub(super) fn of(
+        setting: &Setting,
+        limit: &Limit,
+        time_left: Option<Duration>,
+    ) -> Result<(Self, OverrideQuota), Failure> {
+        let quota = setting
+            .quota(limit)
+            .map_err(|error| Exit::BadArguments.because(error))?;
+        let quota = quota.unwrap_or(OverrideQuota::Unlimited);
+        let is_unenforced = limit.is_shadow() || limit.is_soft();
+        Ok((
+            Self::Set {
+                quota: describe(&quota),
+                time_left,
+                is_unenforced,
+            },
+            quota,
+        ))
+    }
+
+    pub(super) fn write(&self, f: &mut fmt::Formatter<'_>, whom: &str, rule: &str) -> fmt::Result {
+        let whom = printable(whom);
+        match self {
+            Self::Set {
                 quota,
                 time_left,
                 is_unenforced,
@@ -188,19 +207,25 @@ impl fmt::Display for Report {
                 let lasting = lasting(*time_left);
                 writeln!(
                     f,
-                    "The quota of {uid} under {rule:?} is {quota}, {lasting}."
+                    "The quota of {whom} under {rule:?} is {quota}, {lasting}."
                 )?;
                 if *is_unenforced {
                     writeln!(f, "That rule refuses nobody until you remove its `mode`.")?;
                 }
                 Ok(())
             }
-            Outcome::Cleared { cleared: true } => {
-                writeln!(f, "The override of {uid} under {rule:?} has ended.")
+            Self::Cleared { cleared: true } => {
+                writeln!(f, "The override of {whom} under {rule:?} has ended.")
             }
-            Outcome::Cleared { cleared: false } => {
-                writeln!(f, "There was no override of {uid} under {rule:?}.")
+            Self::Cleared { cleared: false } => {
+                writeln!(f, "There was no override of {whom} under {rule:?}.")
             }
         }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.outcome.write(f, &self.uid, &self.rule)
     }
 }

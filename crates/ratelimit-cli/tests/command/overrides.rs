@@ -252,3 +252,89 @@ fn a_wrong_argument_is_named_and_changes_nothing() {
         operator.run(arguments).assert(3, &[]);
     }
 }
+
+#[tokio::test]
+async fn an_override_for_all_reaches_the_servers_and_shows_in_inspect() {
+    let redis = Redis::start();
+    let operator = operator(&redis);
+    operator
+        .run("override api --all 20/day --for 1h")
+        .assert(0, &["everybody", "20/1d"]);
+    operator
+        .run("override api --all --tier pro 70/day --reason launch")
+        .assert(0, &["the tier pro"]);
+    operator.run("override api ada 99/day").assert(0, &[]);
+    assert_eq!(quota(&redis, "api", "bob").await, "20/1d");
+    assert_eq!(quota(&redis, "api", "ada").await, "99/1d");
+
+    let tiers = operator.json("inspect api bob")["tiers"].take();
+    assert_eq!([&tiers[0]["quota"], &tiers[1]["quota"]], ["20/1d", "70/1d"]);
+    operator
+        .run("inspect api bob --tier pro")
+        .assert(0, &["70/1d, by an override for all"]);
+    operator
+        .run("overrides")
+        .assert(0, &["(everybody)", "(the tier pro)", "launch"]);
+    operator
+        .run("history")
+        .assert(0, &["override api --tier pro --all 70/day"]);
+
+    assert_eq!(operator.json("override API --all --clear")["cleared"], true);
+    assert_eq!(quota(&redis, "api", "bob").await, "10/1d");
+    // The rule is gone from this policy.
+    let other = Operator::without_policy().with("REDIS_URL", redis.url());
+    assert_eq!(
+        other.json("override api --all --tier pro --clear --prefix shop")["cleared"],
+        true
+    );
+}
+
+#[test]
+fn a_change_for_all_that_cannot_work_stores_nothing() {
+    let redis = Redis::start();
+    for (arguments, words) in [
+        ("api --all", "give either a QUOTA"),
+        ("api ada --all --clear", "takes no UID"),
+        ("api ada --all 5/day", "cannot be used with"),
+        ("api ada 5/day --tier pro", "cannot be used with"),
+        ("api ada --clear --tier pro", "--all"),
+        (
+            "api --all --tier gold 5/day",
+            "has no tier \"gold\"; it has pro",
+        ),
+        ("apy --all 5/day", "no rule named"),
+    ] {
+        operator(&redis)
+            .run(&format!("override {arguments}"))
+            .assert(2, &[words]);
+    }
+    assert!(stored_keys(&redis).is_empty());
+}
+
+#[test]
+fn a_caller_is_blocked_by_its_id_and_unblocked_by_its_handle() {
+    let redis = Redis::start();
+    let (server, operator) = (synced_server(&redis), operator(&redis));
+    let handle = operator.json("block --caller eve --for 1h --reason fraud")["handle"].take();
+    wait_until("the block arrives", || {
+        server.limiter().is_caller_blocked("eve")
+    });
+    assert!(!server.limiter().is_caller_blocked("ada"));
+    operator
+        .run("inspect api eve")
+        .assert(0, &["blocked as a caller"]);
+    let listed = operator.json("overrides")["caller_blocks"][0].take();
+    assert_eq!(
+        [&listed["handle"], &listed["caller"], &listed["reason"]],
+        [&handle, &json!("eve"), &json!("fraud")]
+    );
+
+    let unblock = format!("unblock --caller {}", handle.as_str().unwrap());
+    assert_eq!(operator.json(&unblock)["unblocked"], true);
+    wait_until("the block goes", || {
+        !server.limiter().is_caller_blocked("eve")
+    });
+    operator
+        .run("block 192.0.2.1 --caller eve")
+        .assert(2, &["cannot be used with"]);
+}

@@ -9,7 +9,7 @@ use arc_swap::ArcSwapOption;
 use foldhash::fast::FixedState;
 use ratelimit_redis::{
     Ban, ConfigError, Limit, Quota,
-    internal::{Extension, limit_options, limit_with},
+    internal::{Audience, Extension, limit_options, limit_with},
 };
 
 use crate::{
@@ -35,8 +35,10 @@ pub(super) fn limit_of(rule: &Rule, style: HeaderStyle) -> Result<Limit, ConfigE
 }
 
 /// The same rule under a tier's quota.
-pub(super) fn under_tier(limit: &Limit, quota: &Quota) -> Result<Limit, ConfigError> {
-    limit_with(limit.name(), quota.clone(), limit_options(limit).clone())
+pub(super) fn under_tier(limit: &Limit, tier: &str, quota: &Quota) -> Result<Limit, ConfigError> {
+    let mut options = limit_options(limit).clone();
+    options.audience = Audience::of(Some(tier));
+    limit_with(limit.name(), quota.clone(), options)
 }
 
 /// A rule under the quotas that callers have brought lately. A limit is slow to make, and most

@@ -24,8 +24,13 @@ use crate::{
     uid::{UidBytes, UidReader, fold_case},
 };
 
-/// The rule under each tier's quota, or `None` for an unlimited tier.
-type Tiers = HashMap<String, Option<Limit>>;
+type Tiers = HashMap<String, Tier>;
+
+pub(crate) struct Tier {
+    /// That of an unlimited tier has the rule's quota, and is checked only under an override.
+    pub(crate) limit: Limit,
+    is_unlimited: bool,
+}
 
 pub(crate) struct CompiledRule {
     /// The rule under its own quota.
@@ -91,13 +96,20 @@ impl CompiledRule {
             && let Some(tier) = caller.map_or(Some(ANONYMOUS), Caller::effective_tier)
         {
             match self.tiers.get(tier) {
-                Some(limit) => return Ok(limit.as_ref().map(Cow::Borrowed)),
+                Some(tier) => return Ok((!tier.is_unlimited).then_some(Cow::Borrowed(&tier.limit))),
                 // The start-up warnings cover a misspelt `anonymous`.
                 None if tier == ANONYMOUS => {}
                 None => self.warn_of_tier_in_other_case(tier),
             }
         }
         Ok(Some(Cow::Borrowed(&self.limit)))
+    }
+
+    /// What an override replaces for a caller whose tier is unlimited.
+    pub(crate) fn unlimited(&self, caller: Option<&Caller>) -> &Limit {
+        let name = caller.map_or(Some(ANONYMOUS), Caller::effective_tier);
+        let tier = name.and_then(|name| self.tiers.get(name));
+        tier.map_or(&self.limit, |tier| &tier.limit)
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -171,11 +183,11 @@ fn tiers(rule: &Rule, limit: &Limit) -> Result<Tiers, PolicyError> {
                 quota.algorithm()
             )));
         }
-        let tier = quota
-            .as_ref()
-            .map(|quota| under_tier(limit, quota))
-            .transpose()
-            .map_err(|error| in_tier(format!("cannot work: {error}")))?;
+        let limit = under_tier(limit, name, quota.as_ref().unwrap_or(&rule.quota));
+        let tier = Tier {
+            limit: limit.map_err(|error| in_tier(format!("cannot work: {error}")))?,
+            is_unlimited: quota.is_none(),
+        };
         if tiers.insert(name.clone(), tier).is_some() {
             return Err(in_tier("is set twice; keep one".into()));
         }

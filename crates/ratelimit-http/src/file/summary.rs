@@ -145,6 +145,12 @@ impl RuleSummary<'_> {
         }
     }
 
+    /// Whether the ids of callers may reach Redis as text for this rule.
+    pub fn reveals_callers(&self) -> bool {
+        let mut sources = self.rule.uid.sources();
+        self.options.reveal_uids && sources.any(|source| matches!(source, Source::Caller))
+    }
+
     /// Reads a uid as an operator names it. A global rule needs none.
     pub fn parse_uid(&self, text: Option<&str>) -> Result<NamedUid, String> {
         UidReader::new(&self.rule.uid, self.rule.uid_format()).parse(self.name, text)

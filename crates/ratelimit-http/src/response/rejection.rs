@@ -18,7 +18,7 @@ pub enum RejectionKind {
     /// 500: the server is set up wrongly. The log says how.
     Misconfigured,
     /// 403: the client's address is blocked, by the [policy](crate::Policy::block) or the
-    /// [limiter](crate::Limiter::block).
+    /// [limiter](crate::Limiter::block), or its [caller](crate::Gate::block_caller) is.
     Blocked,
 }
 
@@ -35,6 +35,7 @@ enum Cause {
     Unavailable,
     Misconfigured,
     Blocked,
+    BlockedCaller,
 }
 
 impl RejectionInfo {
@@ -56,6 +57,10 @@ impl RejectionInfo {
         Self(Cause::Blocked)
     }
 
+    pub(crate) fn blocked_caller() -> Self {
+        Self(Cause::BlockedCaller)
+    }
+
     /// Why the request was rejected.
     pub fn kind(&self) -> RejectionKind {
         match self.0 {
@@ -63,7 +68,7 @@ impl RejectionInfo {
             Cause::BadUid(_) => RejectionKind::BadUid,
             Cause::Unavailable => RejectionKind::Unavailable,
             Cause::Misconfigured => RejectionKind::Misconfigured,
-            Cause::Blocked => RejectionKind::Blocked,
+            Cause::Blocked | Cause::BlockedCaller => RejectionKind::Blocked,
         }
     }
 
@@ -80,7 +85,7 @@ impl RejectionInfo {
         match &self.0 {
             Cause::Refused(refusal) => refusal.retry_after(),
             Cause::Unavailable => Some(RETRY_WHEN_UNAVAILABLE),
-            Cause::BadUid(_) | Cause::Misconfigured | Cause::Blocked => None,
+            Cause::BadUid(_) | Cause::Misconfigured | Cause::Blocked | Cause::BlockedCaller => None,
         }
     }
 
@@ -92,6 +97,7 @@ impl RejectionInfo {
             Cause::Unavailable => return "The rate limiter cannot decide now. Retry shortly.",
             Cause::Misconfigured => return "The server could not apply its rate limits.",
             Cause::Blocked => return "Requests from this address are blocked.",
+            Cause::BlockedCaller => return "Requests from this client are blocked.",
         };
         let is_stock = |usage: &Usage| usage.limit().quota().algorithm() == Algorithm::Stock;
         let is_zeroed =

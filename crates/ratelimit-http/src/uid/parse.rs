@@ -17,9 +17,17 @@ pub struct NamedUid {
     pub is_anonymous: bool,
     /// The client's address, if the uid was given with one.
     pub address: Option<IpAddr>,
+    /// The caller's id, if the uid was given with one.
+    pub caller: Option<String>,
 }
 
 impl UidReader {
+    pub(crate) fn has_caller(&self) -> bool {
+        self.sources()
+            .flatten()
+            .any(|source| matches!(source, Source::Caller))
+    }
+
     /// A global rule needs no `text`.
     pub(crate) fn parse(&self, rule: &str, text: Option<&str>) -> Result<NamedUid, String> {
         let labels = Vec::from_iter(self.sources().map(label));
@@ -38,7 +46,7 @@ impl UidReader {
             self.sources().nth(alternative).unwrap_or_default(),
         );
         let parts = split(sources, text)?;
-        let mut pairs = sources.iter().zip(&parts);
+        let pairs = sources.iter().zip(&parts);
         let values = pairs
             .clone()
             .map(|(source, text)| self.value(rule, source, text));
@@ -46,12 +54,20 @@ impl UidReader {
         if uid.is_empty() {
             return Err(format!("{text:?} has no value for {source}; give one"));
         }
-        let ip = pairs.find(|(source, _)| matches!(source, Source::Ip));
+        let part = |wanted: Source| {
+            Some(
+                pairs
+                    .clone()
+                    .find(|(source, _)| source.is_same_as(&wanted))?
+                    .1,
+            )
+        };
         Ok(NamedUid {
             uid: String::from_utf8_lossy(&uid).into(),
             source,
             is_anonymous: labels[..alternative].iter().any(|label| label == "caller"),
-            address: ip.and_then(|(_, text)| parse_address(text)),
+            address: part(Source::Ip).and_then(|text| parse_address(text)),
+            caller: part(Source::Caller).cloned(),
         })
     }
 

@@ -56,6 +56,88 @@ async fn an_override_keeps_the_times_of_the_quota_that_it_replaces() {
 }
 
 #[tokio::test]
+async fn an_override_for_all_replaces_one_quota_and_yields_to_a_uids_own() {
+    let api = rule("api", 5).per(Uid::caller());
+    let gate = gate([api.tier("pro", window(50)).unlimited_tier("staff")]);
+    let callers = [
+        Caller::new("free"),
+        Caller::new("unlisted").tier("trial"),
+        Caller::new("pro").tier("pro"),
+        Caller::new("staff").tier("staff"),
+        Caller::new("own").quota("api", window(5)),
+        Caller::new("raised"),
+    ];
+    let counts = || {
+        callers.clone().map(|caller| {
+            let admission = get().by(caller).admitted(&gate);
+            admission
+                .usages()
+                .first()
+                .map(|usage| usage.limit().quota().count())
+        })
+    };
+    gate.set_override("api", "raised", "99/minute", None)
+        .await
+        .unwrap();
+    gate.set_override_for_all("api", None, "7/minute", None)
+        .await
+        .unwrap();
+    assert_eq!(
+        counts(),
+        [Some(7), Some(7), Some(50), None, Some(5), Some(99)]
+    );
+
+    gate.set_override_for_all("api", Some("pro"), "70/minute", None)
+        .await
+        .unwrap();
+    gate.set_override_for_all("api", Some("staff"), "700/minute", None)
+        .await
+        .unwrap();
+    assert!(gate.clear_override_for_all("api", None).await.unwrap());
+    assert_eq!(
+        counts(),
+        [Some(5), Some(5), Some(70), Some(700), Some(5), Some(99)]
+    );
+    let listed = gate.limiter().overrides_for_all().await.unwrap();
+    assert!(
+        listed
+            .iter()
+            .map(|one| one.tier())
+            .eq([Some("pro"), Some("staff")])
+    );
+}
+
+#[tokio::test]
+async fn an_override_for_all_keeps_each_uids_usage_and_ends_on_time() {
+    let (gate, clock) = gate_and_clock([rule("api", 2)]);
+    assert_eq!(get().statuses(&gate, 3), [200, 200, 429]);
+    gate.set_override_for_all("api", None, "3/minute", MINUTE)
+        .await
+        .unwrap();
+    assert_eq!(get().statuses(&gate, 2), [200, 429]);
+    assert_eq!(
+        get().from("192.0.2.2").statuses(&gate, 4),
+        [200, 200, 200, 429]
+    );
+    clock.advance(MINUTE);
+    assert_eq!(get().statuses(&gate, 3), [200, 200, 429]);
+}
+
+#[tokio::test]
+async fn a_callers_id_is_kept_only_if_a_rule_by_the_caller_reveals_uids() {
+    for (uid, expected) in [
+        (Uid::ip(), None),
+        (Uid::caller().or(Uid::ip()), Some("ada")),
+    ] {
+        let gate = gate([rule("api", 1).per(uid).reveal_uids()]);
+        gate.block_caller("ada", None).await.unwrap();
+        let blocks = gate.limiter().caller_blocks().await.unwrap();
+        assert_eq!(blocks[0].id(), expected);
+        assert!(gate.unblock_caller(blocks[0].handle()).await.unwrap());
+    }
+}
+
+#[tokio::test]
 async fn an_override_that_outlives_its_rule_is_cleared_by_its_handle() {
     let gate = gate([rule("old", 1).per(Uid::caller())]);
     gate.set_override("old", "ada", "unlimited", None)
@@ -109,6 +191,11 @@ async fn a_change_that_cannot_work_is_refused_with_its_remedy() {
             set("api", "192.0.2.1", "0").reason("x".repeat(501)),
             "use at most 500",
         ),
+        (
+            gate.set_override_for_all("api", Some("pro"), "0", None),
+            "has no tier \"pro\"",
+        ),
+        (gate.block_caller("", None), "is empty"),
         (gate.block("192.0.2.1", Duration::ZERO), "use from 1 ms"),
     ] {
         let error = change.await.unwrap_err().to_string();

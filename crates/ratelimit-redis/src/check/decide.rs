@@ -117,7 +117,7 @@ impl Checker {
         }
     }
 
-    /// Waits, for at most the timeout, until a new process knows the overrides and blocks.
+    /// Waits until a new process knows the overrides and blocks.
     pub(crate) async fn overrides_loaded(&self) {
         if let Some(loading) = self.fleet.loading() {
             loading.await;

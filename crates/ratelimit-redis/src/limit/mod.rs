@@ -1,3 +1,4 @@
+pub(crate) mod audience;
 pub(crate) mod ban;
 pub(crate) mod counters;
 pub(crate) mod extension;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Ban,
     limit::{
+        audience::Audience,
         counters::{Counters, Tally},
         extension::Extension,
     },
@@ -81,6 +83,8 @@ pub struct LimitOptions {
     pub max_wait: Option<Duration>,
     pub tolerance: Option<f64>,
     pub reveal_uids: bool,
+    #[serde(skip)]
+    pub audience: Audience,
     /// The HTTP layer keeps the rule's settings here.
     #[serde(skip)]
     pub extension: Option<Extension>,
@@ -429,6 +433,7 @@ impl LimitOptions {
     pub fn adapted_to(&self, quota: &Quota) -> Self {
         let is_possible = |percent: &f64| tolerance::excess(quota, *percent).is_ok();
         let mut adapted = self.clone();
+        adapted.audience = Audience::ONE_CALLER;
         adapted.tolerance = self.tolerance.filter(is_possible);
         if !threshold::is_possible(quota) {
             adapted.notify_at.clear();

@@ -101,7 +101,7 @@ pub fn has_threshold_hook(limiter: &Limiter) -> bool {
     limiter.0.on_threshold.is_some()
 }
 
-/// Waits, for at most the timeout, until a new process has loaded the overrides and blocks.
+/// Waits until a new process has loaded the overrides and blocks.
 pub async fn overrides_loaded(limiter: &Limiter) {
     limiter.0.overrides_loaded().await;
 }

@@ -3,7 +3,8 @@
 use std::{net::IpAddr, time::Duration};
 
 use crate::{
-    Block, Error, HistoryEntry, Limit, Limiter, Override, OverrideQuota, UidOrHandle,
+    Block, CallerBlock, Error, HistoryEntry, Limit, Limiter, Override, OverrideForAll,
+    OverrideQuota, UidOrHandle,
     fleet::overrides::{Change, Setting, Subject},
     uid::handle::UidRef,
 };
@@ -115,6 +116,30 @@ impl Limiter {
         self.0.fleet.overrides().list_blocks().await
     }
 
+    /// The overrides in force that a gate or the command has set for everybody. Like
+    /// [`overrides`](Self::overrides), it first brings this process up to date.
+    pub async fn overrides_for_all(&self) -> Result<Vec<OverrideForAll>, Error> {
+        self.0.fleet.overrides().list_overrides_for_all().await
+    }
+
+    /// The blocks of callers in force, which a gate or the command has set. Like
+    /// [`overrides`](Self::overrides), it first brings this process up to date.
+    pub async fn caller_blocks(&self) -> Result<Vec<CallerBlock>, Error> {
+        self.0.fleet.overrides().list_caller_blocks().await
+    }
+
+    /// Whether the caller with this id is blocked. Like [`is_blocked`](Self::is_blocked), it answers
+    /// from memory.
+    pub fn is_caller_blocked(&self, id: impl UidOrHandle) -> bool {
+        self.0
+            .fleet
+            .overrides()
+            .is_caller_blocked(|| match id.as_uid() {
+                UidRef::Bytes(id) => self.0.digester.digest(id),
+                UidRef::Handle(handle) => handle.0,
+            })
+    }
+
     /// The last 1,000 changes, oldest first: overrides and blocks, and what the `ratelimit` command
     /// has done to counters. Unlike the overrides and blocks themselves, it is lost with Redis's data.
     pub async fn history(&self) -> Result<Vec<HistoryEntry>, Error> {
@@ -130,6 +155,11 @@ impl Operator<'_> {
     /// One uid, under every limit with this one's name.
     pub fn uid(self, limit: &Limit, uid: UidRef<'_>) -> Result<Subject, Error> {
         Subject::of_uid(limit, uid, &self.0.0.digester)
+    }
+
+    /// One caller, whose id reaches Redis as text only if it `is_revealed`.
+    pub fn caller(self, id: UidRef<'_>, is_revealed: bool) -> Result<Subject, Error> {
+        Subject::of_caller(id, is_revealed, &self.0.0.digester)
     }
 
     /// If `subject` is an error, the change fails with it.

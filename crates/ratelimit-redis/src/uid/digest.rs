@@ -5,7 +5,7 @@ use std::ops::BitXor;
 use siphasher::sip128::SipHasher24;
 
 /// Bytes, as an integer of this width would pad every struct that holds one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Digest(pub(crate) [u8; 16]);
 
 impl std::hash::Hash for Digest {

@@ -178,6 +178,31 @@ impl Subject {
         })
     }
 
+    /// Everybody in a tier, or with `None` on the rule's own quota. `limit` has that quota.
+    pub fn all(limit: &Limit, tier: Option<&str>) -> Self {
+        let option = tier.map(|tier| format!(" --tier {tier}"));
+        Self {
+            id: Id::All(limit.name(), tier).to_string(),
+            words: format!("{}{} --all", limit.name(), option.unwrap_or_default()),
+            limit: Some(limit.clone()),
+            shown: None,
+        }
+    }
+
+    pub(crate) fn of_caller(
+        id: UidRef<'_>,
+        is_revealed: bool,
+        digester: &Digester,
+    ) -> Result<Self, Error> {
+        let (handle, shown, name) = identify(id, is_revealed, digester)?;
+        Ok(Self {
+            id: Id::Caller(handle).to_string(),
+            words: format!("--caller {name}"),
+            limit: None,
+            shown,
+        })
+    }
+
     /// The rule and the uid as the history shows them.
     pub fn words(&self) -> &str {
         &self.words

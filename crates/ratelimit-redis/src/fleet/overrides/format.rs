@@ -3,7 +3,9 @@
 //! | Id | Is |
 //! |---|---|
 //! | `HANDLE NAME` | One uid's override under the limit of that name |
+//! | `all NAME`, and a tier on a second line | An override for all on that quota of the limit |
 //! | `RANGE` | A block of addresses |
+//! | `caller HANDLE` | A block of one caller |
 //!
 //! A value has up to three lines: the [`Details`] as JSON or nothing, the quota or `block`, and the
 //! uid if that may be shown.
@@ -19,13 +21,21 @@ use crate::UidHandle;
 #[derive(Clone, Copy)]
 pub(super) enum Id<'a> {
     Uid(&'a str, UidHandle),
+    /// A limit's name, and a tier.
+    All(&'a str, Option<&'a str>),
     Range(IpNet),
+    Caller(UidHandle),
 }
 
 impl<'a> Id<'a> {
     /// Gives `None` for what a later version has written.
     pub(super) fn parse(text: &'a str) -> Option<Self> {
         Some(match text.split_once(' ') {
+            Some(("all", rest)) => match rest.split_once('\n') {
+                Some((name, tier)) => Self::All(name, Some(tier)),
+                None => Self::All(rest, None),
+            },
+            Some(("caller", handle)) => Self::Caller(handle.parse().ok()?),
             Some((handle, name)) => Self::Uid(name, handle.parse().ok()?),
             None => Self::Range(text.parse().ok()?),
         })
@@ -36,7 +46,10 @@ impl fmt::Display for Id<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Uid(name, handle) => write!(f, "{handle} {name}"),
+            Self::All(name, None) => write!(f, "all {name}"),
+            Self::All(name, Some(tier)) => write!(f, "all {name}\n{tier}"),
             Self::Range(range) => range.fmt(f),
+            Self::Caller(handle) => write!(f, "caller {handle}"),
         }
     }
 }

@@ -6,6 +6,7 @@ pub(super) const INCOMPLETE: u8 = 1;
 pub(super) const WAITING: u8 = 2;
 pub(super) const HAS_OVERRIDES: u8 = 4;
 pub(super) const HAS_BLOCKS: u8 = 8;
+pub(super) const HAS_CALLER_BLOCKS: u8 = 16;
 
 /// What a request has to look for.
 #[derive(Debug, Clone, Copy)]
@@ -24,9 +25,15 @@ impl InForce {
         self.0 & (INCOMPLETE | HAS_OVERRIDES) != 0
     }
 
-    /// Whether anybody is known to be blocked.
+    /// Whether any address is known to be blocked.
     #[inline]
     pub fn has_blocks(self) -> bool {
         self.0 & HAS_BLOCKS != 0
+    }
+
+    /// Whether any caller is known to be blocked.
+    #[inline]
+    pub fn has_caller_blocks(self) -> bool {
+        self.0 & HAS_CALLER_BLOCKS != 0
     }
 }

@@ -116,7 +116,111 @@ impl Block {
     }
 }
 
+/// An override of a rule's or a tier's quota for everybody, from
+/// [`Limiter::overrides_for_all`](crate::Limiter::overrides_for_all).
+#[derive(Debug, Clone)]
+pub struct OverrideForAll {
+    limit_name: Box<str>,
+    tier: Option<Box<str>>,
+    quota: OverrideQuota,
+    time_left: Option<Duration>,
+    reason: Option<String>,
+}
+
+impl OverrideForAll {
+    /// The name of the limit or rule.
+    pub fn limit_name(&self) -> &str {
+        &self.limit_name
+    }
+
+    /// The tier. There is none if it replaces the rule's own quota.
+    pub fn tier(&self) -> Option<&str> {
+        self.tier.as_deref()
+    }
+
+    /// What they get.
+    pub fn quota(&self) -> &OverrideQuota {
+        &self.quota
+    }
+
+    /// The time until it ends. There is none if it lasts for good.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.time_left
+    }
+
+    /// Why it was set, if a reason was given. It is a user's text.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+}
+
+/// A block of one caller, from [`Limiter::caller_blocks`](crate::Limiter::caller_blocks).
+#[derive(Debug, Clone)]
+pub struct CallerBlock {
+    handle: UidHandle,
+    id: Option<String>,
+    time_left: Option<Duration>,
+    reason: Option<String>,
+}
+
+impl CallerBlock {
+    /// Stands for the caller's id.
+    pub fn handle(&self) -> UidHandle {
+        self.handle
+    }
+
+    /// The id itself, if it was given and a rule by the caller reveals uids. It is a client's text.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+
+    /// The time until it ends. There is none if it lasts for good.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.time_left
+    }
+
+    /// Why it was set, if a reason was given. It is a user's text.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+}
+
 impl Overrides {
+    pub(crate) async fn list_overrides_for_all(
+        self: &Arc<Self>,
+    ) -> Result<Vec<OverrideForAll>, Error> {
+        let mut all = self
+            .list(|id, value, row, time_left| match id {
+                Id::All(name, tier) => Some(OverrideForAll {
+                    limit_name: name.into(),
+                    tier: tier.map(Into::into),
+                    quota: OverrideQuota::clone(&row.replacement.as_ref()?.quota),
+                    time_left,
+                    reason: value.details.reason,
+                }),
+                _ => None,
+            })
+            .await?;
+        all.sort_by_cached_key(|one| (one.limit_name.clone(), one.tier.clone()));
+        Ok(all)
+    }
+
+    pub(crate) async fn list_caller_blocks(self: &Arc<Self>) -> Result<Vec<CallerBlock>, Error> {
+        let mut all = self
+            .list(|id, value, _, time_left| match id {
+                Id::Caller(handle) => Some(CallerBlock {
+                    handle,
+                    id: value.uid.map(|id| String::from_utf8_lossy(id).into()),
+                    time_left,
+                    reason: value.details.reason,
+                }),
+                _ => None,
+            })
+            .await?;
+        all.sort_by_cached_key(|one| (one.id.clone(), one.handle.0));
+        Ok(all)
+    }
+
     pub(crate) async fn list_overrides(self: &Arc<Self>) -> Result<Vec<Override>, Error> {
         let mut all = self
             .list(|id, value, row, time_left| match id {

@@ -28,7 +28,7 @@ use tokio::sync::watch;
 
 use self::{
     history::HistoryEntry,
-    in_force::{HAS_BLOCKS, HAS_OVERRIDES, INCOMPLETE, WAITING},
+    in_force::{HAS_BLOCKS, HAS_CALLER_BLOCKS, HAS_OVERRIDES, INCOMPLETE, WAITING},
     replication::Progress,
     table::{Kind, Table},
 };
@@ -39,7 +39,7 @@ use crate::{
         redis::{Redis, ScriptError},
     },
     support::clock::Clock,
-    uid::address::unwrap_ipv4,
+    uid::{address::unwrap_ipv4, digest::Digest},
 };
 
 pub use self::{
@@ -86,7 +86,7 @@ impl Overrides {
     pub(super) fn apply<'a>(&self, ops: impl Iterator<Item = &'a mut Op>) {
         let (is_incomplete, table) = (self.has(INCOMPLETE), self.table());
         for op in ops {
-            match table.replacement(op.account(), || self.clock.ticks()) {
+            match table.replacement(op, || self.clock.ticks()) {
                 Some(replacement) => replacement.apply(op),
                 // The quota may be the wrong one, so a refusal must not lead to a ban.
                 None if is_incomplete => op.make_quiet(),
@@ -103,6 +103,10 @@ impl Overrides {
         let holds = |ip| table.blocks_address(ip, || self.clock.ticks());
         let (ip, unwrapped) = (ip.to_canonical(), unwrap_ipv4(ip));
         holds(ip) || (unwrapped != ip && holds(unwrapped))
+    }
+
+    pub(crate) fn is_caller_blocked(&self, id: impl FnOnce() -> Digest) -> bool {
+        self.has(HAS_CALLER_BLOCKS) && self.table().blocks_caller(id(), || self.clock.ticks())
     }
 
     #[inline]
@@ -124,12 +128,16 @@ impl Overrides {
     fn change<T>(&self, change: impl FnOnce(&mut Table) -> T) -> T {
         let mut table = unpoisoned(self.table.write());
         let result = change(&mut table);
-        let is_block = |kind| matches!(kind, Kind::Range { .. });
-        self.set_flag(
-            HAS_OVERRIDES,
-            table.kinds().any(|kind| kind == Kind::Override),
-        );
-        self.set_flag(HAS_BLOCKS, table.kinds().any(is_block));
+        let flag = |kind| match kind {
+            Kind::Override | Kind::OverrideForAll => HAS_OVERRIDES,
+            Kind::Range { .. } => HAS_BLOCKS,
+            Kind::Caller => HAS_CALLER_BLOCKS,
+            Kind::Unknown => 0,
+        };
+        let present = table.kinds().fold(0, |flags, kind| flags | flag(kind));
+        for flag in [HAS_OVERRIDES, HAS_BLOCKS, HAS_CALLER_BLOCKS] {
+            self.set_flag(flag, present & flag != 0);
+        }
         result
     }
 

@@ -15,7 +15,8 @@ use super::{
     replacement::{Quotas, Replacement},
 };
 use crate::{
-    store::redis::Entry,
+    limit::{audience::Audience, limit_options},
+    store::{op::Op, redis::Entry},
     uid::digest::{Digest, Digester},
 };
 
@@ -33,15 +34,19 @@ pub(super) struct Table {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key {
-    Account(u128),
+    Account(Digest),
+    Audience(Digest),
     Range(IpNet),
+    Caller(Digest),
     /// A later version wrote it. It is kept so that it can be written back.
-    Unknown(u128),
+    Unknown(Digest),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
     Override,
+    OverrideForAll,
+    Caller,
     Unknown,
     Range { is_ipv6: bool, prefix_len: u8 },
 }
@@ -63,19 +68,20 @@ impl Key {
     fn of(text: &str) -> Self {
         let digest = |text: &str| Digester::for_names().digest(text.as_bytes());
         match Id::parse(text) {
-            Some(Id::Uid(name, handle)) => Self::account(handle.0 ^ digest(name)),
+            Some(Id::Uid(name, handle)) => Self::Account(handle.0 ^ digest(name)),
+            Some(Id::All(name, tier)) => (Audience::of(tier).under(digest(name)))
+                .map_or(Self::Unknown(digest(text)), Self::Audience),
+            Some(Id::Caller(handle)) => Self::Caller(handle.0),
             Some(Id::Range(range)) => Self::Range(range),
-            None => Self::Unknown(u128::from_le_bytes(digest(text).0)),
+            None => Self::Unknown(digest(text)),
         }
-    }
-
-    fn account(account: Digest) -> Self {
-        Self::Account(u128::from_le_bytes(account.0))
     }
 
     fn kind(self) -> Kind {
         match self {
             Self::Account(_) => Kind::Override,
+            Self::Audience(_) => Kind::OverrideForAll,
+            Self::Caller(_) => Kind::Caller,
             Self::Unknown(_) => Kind::Unknown,
             Self::Range(range) => Kind::Range {
                 is_ipv6: range.addr().is_ipv6(),
@@ -92,7 +98,9 @@ impl Row {
         let value = Value::parse(&entry.value).filter(|_| left != Some(0));
         let is_active = value.is_some();
         let replacement = match (value, Id::parse(&entry.id)) {
-            (Some(value), Some(Id::Uid(rule, _))) => Replacement::read(value, rule, quotas),
+            (Some(value), Some(Id::Uid(rule, _) | Id::All(rule, _))) => {
+                Replacement::read(value, rule, quotas)
+            }
             _ => None,
         };
         Self {
@@ -212,12 +220,17 @@ impl Table {
             .filter(move |row| row.is_in_force(|| now))
     }
 
-    pub(super) fn replacement(
-        &self,
-        account: Digest,
-        now: impl Fn() -> Micros,
-    ) -> Option<&Replacement> {
-        self.get(Key::account(account), now)?.replacement.as_deref()
+    /// The override of `op`'s uid, or else that of all who have its quota.
+    pub(super) fn replacement(&self, op: &Op, now: impl Fn() -> Micros) -> Option<&Replacement> {
+        let find = |key| self.get(key, &now)?.replacement.as_deref();
+        find(Key::Account(op.account())).or_else(|| {
+            let audience = limit_options(&op.limit).audience;
+            find(Key::Audience(audience.under(op.limit.name_digest())?))
+        })
+    }
+
+    pub(super) fn blocks_caller(&self, id: Digest, now: impl Fn() -> Micros) -> bool {
+        self.get(Key::Caller(id), now).is_some()
     }
 
     pub(super) fn blocks_address(&self, ip: IpAddr, now: impl Fn() -> Micros) -> bool {
