@@ -8,7 +8,8 @@ use std::{
 
 use ratelimit_redis::{
     Ban, CalendarUnit, Check, ErrorKind, Limit, Limiter, LimiterBuilder, OnOutage, Quota, RuleTop,
-    TopEntry, internal::limit_options,
+    TopEntry,
+    internal::{Operator, Setting, Subject, limit_options},
 };
 use test_servers::{Cluster, Redis, Sentinel, Twemproxy, wait_until};
 
@@ -298,9 +299,14 @@ fn what_another_version_has_published_is_counted_and_left_out() {
 #[ignore = "a measurement, which needs a release build"]
 fn measure_what_a_thousand_busy_rules_publish() {
     let redis = Redis::start();
-    let limiter = connect(patient().on_outage(OnOutage::Allow), &redis.url());
-    // Their checks are refused from memory, so all that is sent is what is published.
-    let limits = Vec::from_iter((0..1_000).map(|_| fresh(0)));
+    let limiter = connect(patient(), &redis.url());
+    // No check of an unlimited rule reaches Redis, so all that is sent is what is published.
+    let limits = Vec::from_iter((0..1_000).map(|_| fresh(1)));
+    for limit in &limits {
+        let unlimited = Setting::Text("unlimited".into(), None);
+        let change = Operator(&limiter).change(Ok(Subject::all(limit, None)), unlimited);
+        block_on(change.into_future()).unwrap();
+    }
     let round = |second: u64| {
         for (request, limit) in
             (0..200).flat_map(|request| limits.iter().map(move |limit| (request, limit)))
@@ -328,9 +334,9 @@ fn measure_what_a_thousand_busy_rules_publish() {
     }
     let rate = (sent() - before) / start.elapsed().as_secs_f64();
     let top = block_on(limiter.top()).unwrap();
-    let found = top.iter().filter(|rule| {
-        rule.most_refused().first().map(TopEntry::handle) == Some(limiter.handle("0"))
-    });
+    let found = top
+        .iter()
+        .filter(|rule| rule.busiest().first().map(TopEntry::handle) == Some(limiter.handle("0")));
     eprintln!(
         "{rate:.0} bytes a second; {} rules name their busiest uid",
         found.count()
