@@ -91,9 +91,18 @@ fn run(
     let limiter = context.limiter()?;
     let reader = Reader::load(limiter, &rules)?;
     let report = store::block_on(async {
-        act(limiter, action, &limit, &uid).await?;
+        let surplus = act(limiter, action, &limit, &uid).await?;
+        let done = match action {
+            Action::Grant(amount) => Action::Grant(amount - surplus),
+            _ => action,
+        };
         if let Ok(subject) = Operator(limiter).uid(&limit, uid.as_uid()) {
-            record(limiter, action.in_words(subject.words())).await;
+            record(limiter, done.in_words(subject.words())).await;
+        }
+        if let (Action::Grant(added), 1..) = (done, surplus) {
+            return Err(Exit::GrantTooLarge.because(format_args!(
+                "the grant added {added}, and {surplus} did not fit under the cap; raise the cap, or pass a --tier that has a higher one, and grant the rest"
+            )));
         }
         reader.read(&rule, &uid, tier).await
     })?;
@@ -140,19 +149,20 @@ fn check_ban(rule: &RuleSummary<'_>) -> Result<(), String> {
     Ok(())
 }
 
+/// Returns how much of a grant did not fit.
 async fn act(
     limiter: &Limiter,
     action: Action,
     limit: &Limit,
     uid: &SpelledUid,
-) -> Result<(), Failure> {
+) -> Result<u64, Failure> {
     let uid = uid.as_uid();
     let answer = match action {
-        Action::Inspect => return Ok(()),
+        Action::Inspect => return Ok(0),
         Action::Reset => limiter.reset(limit, uid).await,
         Action::Grant(amount) => limiter.grant(limit, uid, amount).await,
         Action::Ban => limiter.ban(limit, uid).await,
         Action::Unban => limiter.unban(limit, uid).await,
     };
-    store::usage(limiter, answer).await.map(drop)
+    Ok(store::usage(limiter, answer).await?.not_granted())
 }

@@ -10,6 +10,7 @@ pub(crate) enum Exit {
     RedisFailed = 3,
     RedisEvicts = 4,
     PolicyWarnings = 5,
+    GrantTooLarge = 6,
 }
 
 impl Exit {
@@ -23,7 +24,8 @@ Exit codes:
   2  The arguments are wrong
   3  Redis cannot be reached, or refuses the password or a command
   4  `check` found an eviction policy that would drop counters
-  5  `check --strict` found a warning about the policy";
+  5  `check --strict` found a warning about the policy
+  6  A part of a grant did not fit under the cap";
 
     pub(crate) fn because(self, message: impl Display) -> Failure {
         Failure {

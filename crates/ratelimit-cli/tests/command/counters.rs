@@ -281,6 +281,9 @@ async fn reset_and_grant_give_a_client_its_quota_back() {
     assert_eq!(shop.operator.json("reset api 192.0.2.1")["remaining"], 3);
     assert!(shop.admits("/api", "192.0.2.1", None).await);
 
+    let run = shop.operator.run("grant api 192.0.2.1 900");
+    run.assert(6, &["added 1,", "899 did not fit"]);
+
     assert_eq!(shop.operator.json("grant sale 2")["remaining"], 2);
     for expected in [true, true, false] {
         assert_eq!(shop.admits("/buy", "192.0.2.1", None).await, expected);

@@ -1,7 +1,7 @@
-use std::{mem, time::Duration};
+use std::{mem, ops::Range, time::Duration};
 
 use super::{
-    ANY_STAMP, Action, Micros, Outcome, SlotId, Taken, Terms,
+    ANY_STAMP, Action, Micros, Outcome, SMALL_STEP, SlotId, Taken, Terms,
     balance::{Balance, slot_weight},
     ban::Strikes,
     counter::Counter,
@@ -22,7 +22,7 @@ pub struct Account {
 #[derive(Debug, Default)]
 struct Rest {
     strikes: Strikes,
-    paused_until: Micros,
+    pause: Range<Micros>,
     marks: Marks,
     /// A concurrency limit's slots, and the lent tokens of each kind of bucket.
     slots: Vec<(Algorithm, Slots)>,
@@ -42,8 +42,9 @@ impl Default for Account {
 impl Account {
     /// Whether a take of `cost` would be admitted.
     pub fn fits(&mut self, terms: Terms<'_>, now: Micros, cost: u64) -> bool {
-        self.select(terms.quota.algorithm, now);
-        self.balance(terms, now).fits(terms.quota, cost)
+        self.under(terms, now, |account| {
+            account.balance(terms, now).fits(terms.quota, cost)
+        })
     }
 
     /// Carries out `action`. A take spends only if it fits and `others_fit`.
@@ -54,8 +55,32 @@ impl Account {
         action: Action,
         others_fit: bool,
     ) -> Outcome {
+        self.under(terms, now, |account| {
+            account.act(terms, now, action, others_fit)
+        })
+    }
+
+    /// Runs `operation` on the account as `terms` see it.
+    #[inline]
+    fn under<T>(
+        &mut self,
+        terms: Terms<'_>,
+        now: Micros,
+        operation: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.select(terms.quota.algorithm, now);
+        let adopted = self.counter.adopted(terms, now);
+        let stored = adopted.map(|adopted| Box::new(mem::replace(&mut self.counter, adopted)));
+        let result = operation(self);
+        if let Some(stored) = stored {
+            self.counter.commit_or_restore(*stored);
+        }
+        result
+    }
+
+    #[inline]
+    fn act(&mut self, terms: Terms<'_>, now: Micros, action: Action, others_fit: bool) -> Outcome {
         let quota = terms.quota;
-        self.select(quota.algorithm, now);
         let is_counted = is_counted(quota, terms.is_soft);
         let (mut verdict, mut taken) = (Verdict::Allowed, Taken::Nothing);
         match action {
@@ -74,10 +99,21 @@ impl Account {
                     taken = self.admit(terms, now, cost, balance, slot);
                 }
             }
-            Action::Charge { .. } | Action::Refund { .. } if !is_counted => {}
-            Action::Charge { stamp, .. } if has_window_ended(quota, now, stamp) => {}
+            Action::Charge { stamp, .. } if !is_counted || has_window_ended(quota, now, stamp) => {}
             Action::Charge { amount, .. } => taken = self.charge(quota, now, amount),
-            Action::Refund { amount, stamp } => self.counter.refund(quota, now, amount, stamp),
+            Action::Refund { amount, stamp } => {
+                let room = if is_counted {
+                    self.counter.used(quota, now)
+                } else {
+                    0
+                };
+                if stamp == ANY_STAMP && amount > room {
+                    taken = Taken::Surplus(amount - room);
+                }
+                if is_counted {
+                    self.counter.refund(quota, now, amount, stamp);
+                }
+            }
             Action::Reset => self.reset(terms, now),
             Action::Release { slot, .. } => drop(self.slots(quota).release(now, slot)),
             Action::Renew { slot, .. } => {
@@ -94,8 +130,10 @@ impl Account {
             }
             Action::Pause { length } if length == 0 || !terms.waits => {}
             Action::Pause { length } => {
-                let until = &mut self.rest().paused_until;
-                *until = (now + length).max(*until);
+                let pause = &mut self.rest().pause;
+                if now + length > pause.end {
+                    *pause = now..now + length;
+                }
             }
             Action::Forecast { amount } => verdict = self.forecast(terms, now, amount),
         }
@@ -117,15 +155,19 @@ impl Account {
 
     /// Marks those of `percents` that the usage has reached, for the rest of its window. Returns a bit
     /// for each that was not marked before.
-    pub fn mark(&mut self, quota: &Quota, now: Micros, percents: &[u16]) -> u16 {
-        let (used, mut marked) = (self.counter.used(quota, now), 0);
-        for (index, &percent) in percents.iter().enumerate() {
-            if used >= threshold_amount(quota, percent) {
-                let end = now + self.counter.wait(quota, now, used).unwrap_or(0);
-                marked |= u16::from(self.rest().marks.add(percent, now, end)) << index;
+    pub fn mark(&mut self, terms: Terms<'_>, now: Micros, percents: &[u16]) -> u16 {
+        self.under(terms, now, |account| {
+            let (quota, mut marked) = (terms.quota, 0);
+            let used = account.counter.used(quota, now);
+            for (index, &percent) in percents.iter().enumerate() {
+                if used >= threshold_amount(quota, percent) {
+                    let end = now + account.counter.wait(quota, now, used).unwrap_or(0);
+                    marked |=
+                        u16::from(account.rest().marks.add(quota, percent, now, end)) << index;
+                }
             }
-        }
-        marked
+            marked
+        })
     }
 
     /// The time from which forgetting this account changes no answer.
@@ -138,7 +180,7 @@ impl Account {
         let parked = rest.parked.iter().map(|counter| counter.expires);
         slots
             .chain(parked)
-            .chain([expiry(rest.paused_until), rest.marks.expires()])
+            .chain([expiry(rest.pause.end), rest.marks.expires()])
             .fold(self.counter.expires.max(rest.strikes.expires), Micros::max)
     }
 
@@ -147,7 +189,7 @@ impl Account {
         self.expires() == Micros::MAX
             || self.rest.as_ref().is_some_and(|rest| {
                 rest.strikes.ban_left(now) > 0
-                    || rest.paused_until > now
+                    || rest.pause.end > now
                     || rest.slots.iter().any(|(_, slots)| slots.expires() > now)
             })
     }
@@ -163,8 +205,10 @@ impl Account {
             if rest.marks.expires() <= now {
                 rest.marks = Marks::default();
             }
-            if expiry(rest.paused_until) <= now {
-                rest.paused_until = 0;
+            // A step back of the clock at most doubles a pause.
+            let Range { start, end } = rest.pause;
+            if expiry(end) <= now || start > now + SMALL_STEP.max(end - start) {
+                rest.pause = 0..0;
             }
         }
         if self.counter.algorithm != algorithm {
@@ -198,9 +242,11 @@ impl Account {
                 .iter()
                 .find(|(algorithm, _)| *algorithm == quota.algorithm);
             held = slots.map_or(0, |(_, slots)| slots.held(now));
-            ban_left = terms.ban.map_or(0, |_| rest.strikes.ban_left(now));
+            ban_left = terms
+                .ban
+                .map_or(0, |rule| rest.strikes.ban_left(now).min(rule.length));
             if terms.waits {
-                pause_left = rest.paused_until.saturating_sub(now);
+                pause_left = rest.pause.end.saturating_sub(now);
             }
         }
         let present = quota.capacity.saturating_sub(used);
@@ -265,8 +311,14 @@ impl Account {
         }
 
         let mut ban_left = balance.ban_left;
-        if strike && cost > 0 && terms.ban.is_some() {
-            ban_left = self.strike(terms, now);
+        if let Some(rule) = terms.ban.filter(|_| cost > 0) {
+            // After a step back of the clock, a ban would last that much longer.
+            if ban_left > 0 && self.rest().strikes.ban_left(now) > rule.length {
+                self.rest().strikes.ban(now, rule.length);
+            }
+            if strike {
+                ban_left = self.strike(terms, now);
+            }
         }
         if ban_left > 0 {
             Verdict::Banned {
@@ -296,11 +348,15 @@ impl Account {
     /// It does not count during a pause, or while a lowered quota or a settlement has put the usage
     /// past the capacity, since a client can foresee none of those.
     fn strike(&mut self, terms: Terms<'_>, now: Micros) -> Micros {
-        let balance = self.balance(terms, now);
+        let (balance, most) = (
+            self.balance(terms, now),
+            terms.quota.capacity + terms.overdraft,
+        );
         if let Some(rule) = terms.ban.filter(|rule| rule.refusals > 0)
             && balance.ban_left == 0
             && balance.pause_left == 0
-            && balance.used <= terms.quota.capacity + terms.overdraft
+            && balance.used <= most
+            && !self.counter.was_lowered(terms.quota, now, most)
         {
             self.rest().strikes.strike(rule, now);
             return self.rest().strikes.ban_left(now);
@@ -317,11 +373,12 @@ impl Account {
     fn reset(&mut self, terms: Terms<'_>, now: Micros) {
         let quota = terms.quota;
         if let Some(rest) = self.rest.as_mut().filter(|_| terms.waits) {
-            rest.paused_until = 0;
+            rest.pause = 0..0;
         }
-        self.counter = Counter::new(quota.algorithm);
         if quota.algorithm == Algorithm::Stock {
             self.counter.refund(quota, now, quota.capacity, ANY_STAMP);
+        } else {
+            self.counter = Counter::new(quota.algorithm);
         }
         if quota.floor > 0 {
             *self.slots(quota) = Slots::default();

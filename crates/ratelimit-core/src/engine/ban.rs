@@ -1,4 +1,4 @@
-use super::{Micros, expiry};
+use super::{Micros, SMALL_STEP, expiry};
 
 /// When refusals turn into a ban.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -35,12 +35,9 @@ impl Strikes {
     }
 
     pub(super) fn strike(&mut self, rule: &BanRule, now: Micros) {
-        let stale = self
-            .times
-            .iter()
-            .take_while(|time| **time + rule.within <= now)
-            .count();
-        self.times.drain(..stale);
+        // A time that is far ahead is from before a step back of the clock.
+        self.times
+            .retain(|&time| time + rule.within > now && time <= now + SMALL_STEP.max(rule.within));
         self.times.push(now);
         (self.until, self.expires) = (0, expiry(now + rule.within));
         if self.times.len() >= rule.refusals.into() {

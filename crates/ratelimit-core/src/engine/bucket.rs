@@ -13,12 +13,6 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    /// Whether the last write left more missing than `quota` holds.
-    #[inline]
-    pub(super) fn is_overdrawn(&self, quota: &Quota) -> bool {
-        self.used > quota.capacity
-    }
-
     #[inline]
     fn at(&self, quota: &Quota, now: Micros) -> Self {
         // One check asks several times, and after its charge nothing is left to work out.
@@ -81,5 +75,19 @@ impl Meter for Bucket {
         if stamp >= self.since {
             self.used = self.used.saturating_sub(amount);
         }
+    }
+
+    #[inline]
+    fn stamp(&self) -> Micros {
+        self.updated
+    }
+
+    #[inline]
+    fn peak(&self, _: &Quota, _: Micros) -> Option<u64> {
+        Some(self.used)
+    }
+
+    fn cut(&mut self, _: &Quota, _: Micros, most: u64) {
+        self.used = self.used.min(most);
     }
 }

@@ -2,7 +2,7 @@ use super::{MAX_USED, Meter, Micros};
 use crate::Quota;
 
 /// A window whose edges the calendar sets.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct CalendarWindow {
     opened: Micros,
     used: u64,
@@ -49,5 +49,9 @@ impl Meter for CalendarWindow {
         if stamp == self.opened {
             self.used = self.used.saturating_sub(amount);
         }
+    }
+
+    fn stamp(&self) -> Micros {
+        self.opened
     }
 }

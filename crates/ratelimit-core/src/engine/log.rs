@@ -7,12 +7,17 @@ use crate::Quota;
 /// oldest entries instead: the same amount is free at once, and no later moment admits more.
 const MAX_REWRITTEN: usize = 256;
 
+/// The most expired entries that are kept for a quota with a longer period.
+const MAX_KEPT: usize = 10_000;
+
 /// The sliding log. Running totals give weighted costs and a binary search.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Log {
     /// The running total before the first entry.
     base: u64,
     entries: VecDeque<Entry>,
+    /// Until then, a quota with a longer period counts entries that have expired under this one.
+    pub(super) kept_until: Micros,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +27,16 @@ struct Entry {
 }
 
 impl Log {
+    /// Drops the entries that no quota counts.
+    pub(super) fn trim(&mut self, quota: &Quota, now: Micros) {
+        let is_kept = self.kept_until > now && self.sum(0, self.entries.len()) <= MAX_USED;
+        let kept = if is_kept { MAX_KEPT } else { 0 };
+        self.drop_oldest(self.expired(quota, now).saturating_sub(kept));
+        if self.entries.is_empty() {
+            self.kept_until = 0;
+        }
+    }
+
     fn expired(&self, quota: &Quota, now: Micros) -> usize {
         self.entries
             .partition_point(|entry| entry.time + quota.period <= now)
@@ -58,10 +73,8 @@ impl Meter for Log {
     }
 
     fn charge(&mut self, quota: &Quota, now: Micros, amount: u64) -> Micros {
-        self.drop_oldest(self.expired(quota, now));
-        let length = self.entries.len();
-        let amount = amount.min(MAX_USED - self.sum(0, length));
-        let total = self.total_before(length).wrapping_add(amount);
+        let amount = amount.min(MAX_USED - self.used(quota, now));
+        let total = self.total_before(self.entries.len()).wrapping_add(amount);
         match self.entries.back_mut() {
             Some(last) if last.time >= now || amount == 0 => {
                 last.total = total;
@@ -75,16 +88,17 @@ impl Meter for Log {
     }
 
     fn refund(&mut self, quota: &Quota, now: Micros, amount: u64, stamp: Micros) {
-        self.drop_oldest(self.expired(quota, now));
-        let Ok(index) = self
+        let expired = self.expired(quota, now);
+        let found = self
             .entries
-            .binary_search_by_key(&stamp, |entry| entry.time)
-        else {
+            .binary_search_by_key(&stamp, |entry| entry.time);
+        let Some(index) = found.ok().filter(|index| *index >= expired) else {
             return;
         };
         let cost = self.sum(index, index + 1);
         let amount = amount.min(cost);
         if self.entries.len() - index > MAX_REWRITTEN {
+            self.drop_oldest(expired);
             let base = self.base;
             self.drop_oldest(
                 self.entries
@@ -99,5 +113,9 @@ impl Meter for Log {
         if amount == cost {
             self.entries.remove(index);
         }
+    }
+
+    fn stamp(&self) -> Micros {
+        self.entries.back().map_or(0, |entry| entry.time)
     }
 }

@@ -8,6 +8,7 @@ mod balance;
 mod ban;
 mod bucket;
 mod calendar;
+mod changes;
 mod counter;
 mod log;
 mod marks;
@@ -18,7 +19,7 @@ mod window;
 
 pub use account::Account;
 pub use ban::BanRule;
-pub use marks::threshold_amount;
+pub use marks::{mark_id, threshold_amount};
 
 pub use crate::time::{FOREVER, Micros};
 use crate::{Quota, Verdict, quota::Refill};
@@ -28,6 +29,9 @@ pub const ANY_STAMP: Micros = 1 << 53;
 
 /// A full quota plus the largest debt.
 const MAX_USED: u64 = 2 * crate::quota::MAX_AMOUNT;
+
+/// A step back of the clock up to this is waited out.
+const SMALL_STEP: Micros = 1_000_000;
 
 /// Tells apart the holders of slots. It is below 2^53.
 pub type SlotId = u64;
@@ -101,7 +105,7 @@ impl Action {
     }
 }
 
-/// What an admitted take, or a charge, got.
+/// What an admitted take, a charge or a grant got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Taken {
     /// Nothing changed.
@@ -110,6 +114,8 @@ pub enum Taken {
     Spent(Micros),
     /// A slot or a lent token is held.
     Held,
+    /// This much of a grant did not fit.
+    Surplus(u64),
 }
 
 /// The result of an action.
@@ -152,7 +158,7 @@ impl Outcome {
 
 /// An algorithm's state. Reads change nothing, so that a refusal spends nothing.
 trait Meter {
-    /// How much of the capacity is in use. Debt or a lowered quota can take it past the capacity.
+    /// How much of the capacity is in use. Debt or a lowered count can take it past the capacity.
     fn used(&self, quota: &Quota, now: Micros) -> u64;
 
     /// The time at which `used` will have fallen by `amount`, which is from 1 to `used`.
@@ -162,6 +168,18 @@ trait Meter {
     fn charge(&mut self, quota: &Quota, now: Micros, amount: u64) -> Micros;
 
     fn refund(&mut self, quota: &Quota, now: Micros, amount: u64, stamp: Micros);
+
+    /// The latest time that the state holds.
+    fn stamp(&self) -> Micros;
+
+    /// The largest amount stored, where more than the capacity would lengthen a wait.
+    #[inline]
+    fn peak(&self, _: &Quota, _: Micros) -> Option<u64> {
+        None
+    }
+
+    /// Lowers the [`peak`](Self::peak) to `most`.
+    fn cut(&mut self, _: &Quota, _: Micros, _most: u64) {}
 
     /// The time from which the state says nothing.
     #[inline]
@@ -173,7 +191,21 @@ trait Meter {
     }
 }
 
-/// Redis expires keys on whole milliseconds, and a changed period can show the difference.
+/// Whether the clock has stepped so far back since `stamp` that a counter is better forgotten.
+#[inline]
+fn is_ahead(stamp: Micros, quota: &Quota, now: Micros) -> bool {
+    stamp > now + SMALL_STEP && {
+        let calendar = quota.calendar_period(now);
+        stamp - now
+            > (if calendar.is_empty() {
+                quota.period
+            } else {
+                calendar.end - calendar.start
+            }) / 100
+    }
+}
+
+/// Redis expires keys on whole milliseconds.
 #[inline]
 fn expiry(time: Micros) -> Micros {
     time.checked_next_multiple_of(1_000).unwrap_or(Micros::MAX)

@@ -2,7 +2,7 @@ use super::{MAX_USED, Meter, Micros, mul_div};
 use crate::Quota;
 
 /// The sliding counter.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct SlidingCounter {
     /// When both counts were last zero.
     since: Micros,
@@ -14,6 +14,15 @@ pub(super) struct SlidingCounter {
 }
 
 impl SlidingCounter {
+    pub(super) fn current(&self, quota: &Quota, now: Micros) -> u64 {
+        self.at(quota, now).current
+    }
+
+    /// Whether its window is one of `quota`'s. Windows of two periods can end together.
+    pub(super) fn is_aligned(&self, quota: &Quota) -> bool {
+        self.start == self.updated - self.updated % quota.period
+    }
+
     fn at(&self, quota: &Quota, now: Micros) -> Self {
         let updated = self.updated.max(now);
         let start = updated - updated % quota.period;
@@ -83,5 +92,19 @@ impl Meter for SlidingCounter {
         } else if stamp + quota.period >= self.start {
             self.previous = self.previous.saturating_sub(amount);
         }
+    }
+
+    fn stamp(&self) -> Micros {
+        self.updated
+    }
+
+    fn peak(&self, quota: &Quota, now: Micros) -> Option<u64> {
+        let counter = self.at(quota, now);
+        Some(counter.current.max(counter.previous))
+    }
+
+    fn cut(&mut self, quota: &Quota, now: Micros, most: u64) {
+        *self = self.at(quota, now);
+        (self.current, self.previous) = (self.current.min(most), self.previous.min(most));
     }
 }

@@ -1,8 +1,8 @@
-use super::{Meter, Micros};
+use super::{ANY_STAMP, MAX_USED, Meter, Micros};
 use crate::Quota;
 
-/// A bucket with no refill. It stores what is left, so a higher cap adds nothing.
-#[derive(Debug, Default)]
+/// A bucket with no refill. It stores what is left, so a changed cap neither adds nor takes any.
+#[derive(Debug, Default, Clone)]
 pub(super) struct Stock {
     tokens: u64,
 }
@@ -16,13 +16,22 @@ impl Meter for Stock {
         None
     }
 
-    fn charge(&mut self, quota: &Quota, now: Micros, amount: u64) -> Micros {
-        self.tokens = self.tokens.min(quota.capacity).saturating_sub(amount);
+    fn charge(&mut self, _: &Quota, now: Micros, amount: u64) -> Micros {
+        self.tokens = self.tokens.saturating_sub(amount);
         now
     }
 
-    fn refund(&mut self, quota: &Quota, _: Micros, amount: u64, _: Micros) {
-        self.tokens = (self.tokens + amount).min(quota.capacity);
+    /// Only a grant stops at the cap.
+    fn refund(&mut self, quota: &Quota, now: Micros, amount: u64, stamp: Micros) {
+        let room = match stamp {
+            ANY_STAMP => self.used(quota, now),
+            _ => MAX_USED - self.tokens,
+        };
+        self.tokens += amount.min(room);
+    }
+
+    fn stamp(&self) -> Micros {
+        0
     }
 
     fn expires(&self, _: &Quota, _: Micros) -> Micros {

@@ -2,7 +2,7 @@ use super::{MAX_USED, Meter, Micros};
 use crate::Quota;
 
 /// The fixed window.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Window {
     opened: Micros,
     used: u64,
@@ -39,5 +39,9 @@ impl Meter for Window {
         if stamp == self.opened {
             self.used = self.used.saturating_sub(amount);
         }
+    }
+
+    fn stamp(&self) -> Micros {
+        self.opened
     }
 }

@@ -53,7 +53,7 @@ impl Balance {
             whole,
             stamp: match outcome.taken {
                 Taken::Spent(stamp) => stamp,
-                Taken::Nothing | Taken::Held => 0,
+                _ => 0,
             },
             round_trip: received.saturating_sub(sent).try_into().unwrap_or(u32::MAX),
         })

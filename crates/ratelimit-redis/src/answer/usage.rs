@@ -115,6 +115,15 @@ impl Usage {
         self.used().map(|_| self.outcome().overage)
     }
 
+    /// How much of a [`grant`](crate::Limiter::grant) did not fit under the cap, and was not added.
+    /// It is 0 for any other usage.
+    pub fn not_granted(&self) -> u64 {
+        match self.outcome().taken {
+            Taken::Surplus(amount) => amount,
+            _ => 0,
+        }
+    }
+
     /// What is left to spend. In an outage, what is left of this process's share, so show a
     /// customer [`used`](Self::used) instead.
     pub fn remaining(&self) -> u64 {

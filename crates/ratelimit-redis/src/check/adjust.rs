@@ -69,6 +69,9 @@ impl Checker {
         } else {
             usage.judge_as_peek();
         }
+        if let (Ok(outcome), Some(change)) = (&mut usage.answer, usages.first()) {
+            outcome.taken = change.outcome().taken;
+        }
         Ok(usage)
     }
 

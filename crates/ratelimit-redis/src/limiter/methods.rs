@@ -127,7 +127,8 @@ impl Limiter {
         self.adjust(limit, uid, Action::Reset).await
     }
 
-    /// Adds `amount` to a token bucket or a stock, up to its cap.
+    /// Adds `amount` to a token bucket or a stock, up to its cap. [`Usage::not_granted`] says how
+    /// much did not fit.
     ///
     /// A grant is never applied twice. One that fails as [`Unavailable`](crate::ErrorKind) or
     /// [`Overloaded`](crate::ErrorKind) may have been applied, so [`peek`](Self::peek) before you

@@ -24,11 +24,15 @@ on_both_stores! {
         }
     }
 
-    async fn a_grant_fills_a_bucket_up_to_its_cap(rig) {
+    async fn a_grant_fills_a_bucket_up_to_its_cap_and_says_what_did_not_fit(rig) {
         let [bucket, window, ..] = each_rate(5);
         assert_eq!(rig.admitted(&bucket, 6).await, 5);
-        assert_eq!(rig.limiter.grant(&bucket, UID, 2).await.unwrap().remaining(), 2);
-        assert_eq!(rig.limiter.grant(&bucket, UID, 99).await.unwrap().remaining(), 5);
+        for limit in [bucket, limit(Quota::stock(5))] {
+            for (amount, expected) in [(2, (2, 0)), (99, (5, 96)), (1, (5, 1))] {
+                let usage = rig.limiter.grant(&limit, UID, amount).await.unwrap();
+                assert_eq!((usage.remaining(), usage.not_granted()), expected);
+            }
+        }
 
         let error = rig.limiter.grant(&window, UID, 1).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Invalid);

@@ -139,14 +139,6 @@ on_both_stores! {
         }
     }
 
-    async fn a_clock_that_steps_back_mints_nothing(rig) {
-        for limit in each_rate(4) {
-            assert_eq!(rig.at(65.0).admitted(&limit, 4).await, 4);
-            assert_eq!(rig.at(55.0).admitted(&limit, 4).await, 0, "{limit:?}");
-            assert_eq!(rig.at(65.0).admitted(&limit, 4).await, 0, "{limit:?}");
-        }
-    }
-
     async fn a_window_waits_for_its_end(rig) {
         let window = limit(Quota::fixed_window(1, secs(60)));
         assert!(rig.at(7.0).check(&window).await.is_allowed());

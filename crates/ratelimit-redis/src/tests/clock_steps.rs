@@ -1,43 +1,48 @@
-//! Redis's clock steps back, as it can in a failover.
-
-use std::{io, sync::Mutex};
-
-use ratelimit_core::{Quota, internal::lock};
-use tracing::Level;
+//! The clock steps back, as Redis's can in a failover.
 
 use super::rig::*;
+use crate::{Ban, Quota, Verdict};
 
-static STEPS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+const HOUR: f64 = 3_600.0;
 
-/// Keeps the log lines about steps. The other tests in this process log through it too.
-struct StepLog;
-
-impl io::Write for StepLog {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let line = String::from_utf8_lossy(bytes);
-        if line.contains("stepped back") {
-            lock(&STEPS).push(line.into());
+on_both_stores! {
+    async fn refill_goes_on_from_the_new_time_and_one_more_quota_passes(rig) {
+        for limit in each_rate(5) {
+            assert_eq!(rig.at(HOUR).admitted(&limit, 5).await, 5);
+            assert_eq!(rig.at(0.0).admitted(&limit, 9).await, 5, "{limit:?}");
+            let wait = rig.check(&limit).await.retry_after().unwrap();
+            assert!(wait <= secs(72), "{limit:?} {wait:?}");
+            assert!(rig.advance(wait).check(&limit).await.is_allowed(), "{limit:?}");
         }
-        Ok(bytes.len())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    async fn a_small_step_mints_nothing(rig) {
+        let month = limit(Quota::token_bucket(5, secs(30 * 86_400)));
+        for (limit, step) in each_rate(5).into_iter().map(|limit| (limit, 1.0)).chain([(month, HOUR)]) {
+            assert_eq!(rig.at(HOUR).admitted(&limit, 4).await, 4);
+            assert_eq!(rig.at(HOUR - step).admitted(&limit, 4).await, 1, "{limit:?}");
+        }
     }
-}
 
-#[tokio::test]
-async fn a_step_back_mints_nothing_and_is_named_in_the_log() {
-    // Global, because the limiter's own thread may read the reply.
-    let subscriber = tracing_subscriber::fmt().with_max_level(Level::WARN);
-    subscriber.with_writer(|| StepLog).init();
+    async fn a_ban_does_not_grow_by_the_step(rig) {
+        let api = limit(Quota::per_minute(5)).ban(Ban::lasting(secs(60)));
+        rig.at(HOUR).limiter.ban(&api, UID).await.unwrap();
+        assert_eq!(rig.at(0.0).check(&api).await.verdict(), Verdict::Banned { wait: secs(60) });
+        assert!(rig.at(60.0).check(&api).await.is_allowed());
+    }
 
-    let (rig, limit) = (Rig::redis(), limit(Quota::per_second(5)));
-    assert_eq!(rig.at(7_000_050.0).admitted(&limit, 4).await, 4);
-    assert_eq!(rig.at(0.0).admitted(&limit, 4).await, 1);
+    async fn a_refusal_from_before_the_step_does_not_count_for_an_hour(rig) {
+        let api = limit(Quota::per_minute(1)).ban(Ban::lasting(secs(600)).after(2, secs(10)));
+        assert_eq!(rig.at(HOUR).admitted(&api, 2).await, 1);
+        assert_eq!(rig.at(30.0).admitted(&api, 1).await, 1);
+        assert_eq!(rig.check(&api).await.verdict(), later(secs(60)));
+    }
 
-    // The real time between the two replies changes the last digits.
-    let steps = lock(&STEPS);
-    let own = steps.iter().filter(|line| line.contains("step=70000"));
-    assert_eq!(own.count(), 1, "{steps:?}");
+    async fn a_pause_does_not_grow_by_the_step(rig) {
+        let api = limit(Quota::per_minute(5)).max_wait(millis(1));
+        rig.at(HOUR).limiter.pause(&api, UID, secs(5)).await.unwrap();
+        assert_eq!(rig.at(HOUR - 1.0).check(&api).await.verdict(), later(secs(6)));
+        assert!(rig.at(0.0).check(&api).await.is_allowed());
+        assert!(rig.at(HOUR).check(&api).await.is_allowed());
+    }
 }

@@ -49,7 +49,8 @@ async fn no_key_outlives_its_information() {
 async fn a_key_expires_when_its_quota_is_whole_and_no_sooner() {
     let (server, limiter) = connect();
     let rows = [
-        (Quota::per_hour(4), 900_000),
+        // A bucket within its quota has a margin of a millisecond.
+        (Quota::per_hour(4), 900_001),
         (Quota::fixed_window(4, secs(500)), 500_000),
         (Quota::sliding_log(4, secs(700)), 700_000),
         (Quota::concurrency(4).lease(secs(300)), 300_000),

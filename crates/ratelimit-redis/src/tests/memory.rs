@@ -69,7 +69,7 @@ async fn a_table_full_of_refused_uids_fails_new_ones_and_charges_nothing() {
     let error = rig.limiter.check_all(checks).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Overloaded);
     assert_eq!(rig.remaining(&team).await, 8);
-    rig.advance(secs(3_600));
+    rig.advance(secs(3_600) + millis(1));
     assert!(rig.limiter.check_all(checks).await.unwrap().is_allowed());
 }
 

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use ratelimit_core::{
     Algorithm::{self, *},
     Quota, Verdict,
-    engine::{ANY_STAMP, Account, Action, Micros, Taken, Terms},
+    engine::{ANY_STAMP, Account, Action, Micros, Outcome, Taken, Terms},
     internal::MAX_AMOUNT,
 };
 
@@ -36,9 +36,11 @@ const ALGORITHMS: [Algorithm; 7] = [
 const START: Micros = 1_800_000_000_000_000;
 const LONGEST: Micros = 400 * 86_400 * 1_000_000;
 
-/// `PROPERTY_SEEDS=20000` makes for a longer search.
+/// `PROPERTY_SEEDS=20000` makes for a longer search, and `PROPERTY_SEEDS=900..1000` repeats a part.
 pub(super) fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("PROPERTY_SEEDS").map_or(210, |seeds| seeds.parse().unwrap())
+    let seeds = std::env::var("PROPERTY_SEEDS").unwrap_or("210".into());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 /// Both implementations, fed alike.
@@ -74,7 +76,7 @@ impl Twins {
                 let account = self.accounts.entry(op.account()).or_default();
                 let mut outcome = account.apply(terms(&op.limit), self.now, op.action, all_fit);
                 if op.claimant > 0 {
-                    outcome.marks = account.mark(op.limit.quota(), self.now, op.limit.thresholds());
+                    outcome.marks = account.mark(terms(&op.limit), self.now, op.limit.thresholds());
                 }
                 let (seed, now) = (self.seed, self.now);
                 assert_eq!(
@@ -280,6 +282,171 @@ fn follow(model: &mut Model, take: &Usage, now: Micros, seed: u64) {
     );
 }
 
+/// One of the quotas that take turns, with only what it has admitted itself.
+struct Turn {
+    limit: Limit,
+    model: Model,
+    /// Its last admitted take, and when that was.
+    last: Option<(Outcome, Micros)>,
+}
+
+/// Quotas that are whole this close together are taken for one.
+const EXPIRY_GRAIN: Micros = 3_000;
+
+#[test]
+fn quotas_that_take_turns_keep_their_promises() {
+    let server = test_servers::Redis::start();
+    let mut seen = HashMap::<_, u32>::new();
+    for seed in seeds() {
+        let (rng, algorithm) = (&mut Rng::with_seed(seed), ALGORITHMS[seed as usize % 7]);
+        let shared_period = rng.bool().then(|| rng.u64(1..200));
+        let mut turns = [(); 2].map(|()| {
+            let period = match algorithm {
+                Calendar => [60, 3_600][rng.usize(..2)],
+                Stock | Concurrency => 0,
+                _ => shared_period.unwrap_or_else(|| up_to(rng, 4_000)),
+            };
+            let quota = Quota::try_new(algorithm, up_to(rng, 1_000), secs(period)).unwrap();
+            let quota = quota.clone().try_burst(up_to(rng, 1_000)).unwrap_or(quota);
+            let mut limit = Limit::new("api", quota.clone());
+            if algorithm == Calendar {
+                limit = limit.notify_at([50]);
+            }
+            Turn {
+                limit,
+                model: Model::new(quota),
+                last: None,
+            }
+        });
+        let mut twins = Twins::new(&server, seed, rng);
+        let (mut admitted, mut current, mut last) = (Vec::<(Micros, u64)>::new(), 0, None);
+        let mut alerts = Vec::new();
+        let in_stock = turns[0].model.quota.capacity();
+        if algorithm == Stock {
+            twins.apply_one(take(&turns[0].limit, 0, 0, 0).then(Action::Reset));
+        }
+        for slot in 1..100 {
+            current ^= usize::from(rng.u8(..4) == 0);
+            let turn = &mut turns[current];
+            let (limit, capacity) = (turn.limit.clone(), turn.model.quota.capacity());
+            // The first two checks are in one instant, and no slot's lease runs out.
+            if let Some(period) = limit.quota().period().filter(|_| slot > 2) {
+                twins.now += step(rng, micros(period), last.as_ref());
+            }
+            let (now, case) = (
+                twins.now,
+                format!("seed {seed}, check {slot} under {limit:?}"),
+            );
+            let left = twins.apply_one(take(&limit, 0, 0, 0)).remaining();
+
+            let total: u64 = admitted.iter().map(|(_, cost)| cost).sum();
+            if algorithm == Stock {
+                assert_eq!(
+                    left,
+                    capacity.min(in_stock - total),
+                    "stock is lost, {case}"
+                );
+            } else if algorithm == Concurrency || slot <= 2 {
+                assert_eq!(
+                    left,
+                    capacity.saturating_sub(total),
+                    "usage is lost, {case}"
+                );
+            } else {
+                assert!(
+                    left >= capacity.saturating_sub(total),
+                    "usage is made up, {case}"
+                );
+                assert!(
+                    left <= turn.left_alone(now + EXPIRY_GRAIN),
+                    "usage is erased, {case}"
+                );
+            }
+
+            let cost = match algorithm.refills() {
+                true => [left.max(1), up_to(rng, capacity)][rng.usize(..2)],
+                false => up_to(rng, capacity / 8),
+            };
+            let mut op = take(&limit, 0, cost, slot);
+            op.claimant = if limit.notifies() { slot as u32 } else { 0 };
+            let usage = twins.apply_one(op);
+            if let Some(wait) = usage.verdict().retry_after() {
+                let longest =
+                    wait_when_used_up(&limit, now, cost) + Duration::from_micros(EXPIRY_GRAIN);
+                assert!(
+                    wait <= longest,
+                    "{wait:?} is longer than {longest:?}, {case}"
+                );
+            }
+            if usage.has_taken() {
+                admitted.push((now, cost));
+                turn.model.history.push((now, Event::Spend(cost)));
+                turn.last = Some((*usage.outcome(), now));
+            }
+            if limit.notifies() {
+                let period = (limit.quota().clone(), limit.quota().calendar_period(now));
+                let is_due = usage.has_reached_a_threshold() && !alerts.contains(&period);
+                assert_eq!(usage.outcome().marks, u16::from(is_due), "alerts, {case}");
+                alerts.extend(is_due.then_some(period));
+            }
+            *seen.entry((algorithm, usage.refuses())).or_default() += 1;
+            last = Some(usage);
+        }
+        if algorithm == TokenBucket {
+            assert_nothing_is_minted(
+                turns.each_ref().map(|turn| &turn.model.quota),
+                &admitted,
+                seed,
+            );
+        }
+    }
+    assert!(
+        seen.len() == 14 && seen.values().all(|seen| *seen > 50),
+        "{seen:?}"
+    );
+}
+
+impl Turn {
+    /// The most that can be left, had no other quota spent since.
+    fn left_alone(&self, now: Micros) -> u64 {
+        match &self.last {
+            // Another quota may have opened its window.
+            Some((last, then)) if self.model.quota.algorithm() == FixedWindow => {
+                let is_open = last.reset > Some(now - then);
+                if is_open { last.remaining } else { u64::MAX }
+            }
+            _ => self.model.spendable(now),
+        }
+    }
+}
+
+fn wait_when_used_up(limit: &Limit, now: Micros, cost: u64) -> Duration {
+    let mut account = Account::default();
+    let mut spend = |cost| account.apply(terms(limit), now, take(limit, 0, cost, 0).action, true);
+    spend(limit.quota().capacity());
+    spend(cost).verdict.retry_after().unwrap()
+}
+
+/// In no span do two buckets admit more than the larger burst, plus the faster rate.
+fn assert_nothing_is_minted(quotas: [&Quota; 2], admitted: &[(Micros, u64)], seed: u64) {
+    let burst = quotas[0].capacity().max(quotas[1].capacity());
+    for (first, (start, _)) in admitted.iter().enumerate() {
+        let mut sum = 0;
+        for (time, cost) in &admitted[first..] {
+            let gain = |quota: &Quota| {
+                ((time - start + EXPIRY_GRAIN) * quota.count())
+                    .div_ceil(micros(quota.period().unwrap()))
+            };
+            let most = burst + gain(quotas[0]).max(gain(quotas[1]));
+            sum += cost;
+            assert!(
+                sum <= most,
+                "seed {seed}: {sum} pass in place of {most} under {quotas:?}"
+            );
+        }
+    }
+}
+
 /// Adds what the model leaves out: batches, several limits at once, quotas that change, shadows,
 /// soft limits, bans, pauses, thresholds, settlements, late charges, renewals, and a clock that steps back.
 #[test]
@@ -379,13 +546,21 @@ fn rust_and_lua_agree_on_batches_of_plain_takes() {
     for seed in seeds() {
         let rng = &mut Rng::with_seed(seed);
         let scale = scale(rng, TokenBucket);
-        let limits = ["a", "b", "c"].map(|name| {
-            let algorithm = [TokenBucket, FixedWindow][rng.usize(..2)];
+        let plain = |rng: &mut Rng, name: &str, algorithm| {
             let mut quotas = std::iter::repeat_with(|| quota(rng, algorithm, scale));
             Limit::new(name, quotas.find(|quota| quota.lent() == 0).unwrap())
+        };
+        let mut limits = ["a", "b", "c"].map(|name| {
+            let algorithm = [TokenBucket, FixedWindow][rng.usize(..2)];
+            plain(rng, name, algorithm)
         });
         let (mut twins, mut last) = (Twins::new(&server, seed, rng), None);
         for _ in 0..20 {
+            // A counter of another quota is left to the long way.
+            if rng.u8(..4) == 0 {
+                let limit = &mut limits[rng.usize(..3)];
+                *limit = plain(rng, limit.name(), limit.quota().algorithm());
+            }
             twins.now += step(rng, scale.1, last.as_ref());
             let (mut requests, mut parts, mut times) = (Vec::new(), Vec::new(), 1);
             for uid in 0..4 {
@@ -445,7 +620,7 @@ fn adjustment(rng: &mut Rng, earlier: &Usage, scale: (u64, Micros)) -> Option<Ac
     Some(match rng.u8(..16) {
         0 => Action::Reset,
         1 | 2 if limit.ban_rule().is_some() => Action::Ban {
-            length: rng.u64(..2) * micros(span(rng, scale.1)),
+            length: rng.u64(..2) * limit.ban_rule()?.length,
         },
         3..6 if earlier.outcome().taken == Taken::Held => Action::Renew {
             cost: earlier.cost(),

@@ -1,7 +1,9 @@
 //! A quota that changes while a uid has usage.
 
+use futures_util::future::join_all;
+
 use super::rig::*;
-use crate::{Ban, Limit, Quota};
+use crate::{Ban, CalendarUnit, Limit, Quota};
 
 /// The same bucket on the script's short way, and on its long way.
 fn both_ways(quota: Quota) -> [Limit; 2] {
@@ -15,42 +17,85 @@ fn lowered() -> impl Iterator<Item = (Limit, Limit)> {
 }
 
 on_both_stores! {
-    async fn a_lowered_bucket_is_whole_when_the_old_one_would_have_been(rig) {
+    async fn a_lowered_bucket_starts_empty_and_refills_at_its_own_rate(rig) {
         for (old, new) in lowered() {
             assert!(rig.at(0.0).spend(&old, 9_000).await.is_allowed());
-            for second in [0, 1, 30, 53] {
+            for second in [0, 1, 5] {
                 let refusal = rig.at(second as f64).check(&new).await;
-                assert_eq!(refusal.verdict(), later(secs(54 - second)), "{new:?}");
-                assert_eq!(refusal.usages()[0].reset_after(), Some(secs(54 - second)));
+                assert_eq!(refusal.verdict(), later(secs(6 - second)), "{new:?}");
             }
-            assert_eq!(rig.at(54.0).admitted(&new, 11).await, 10);
+            assert_eq!(rig.at(30.0).admitted(&new, 11).await, 5);
+            assert_eq!(rig.remaining(&old).await, 10_000 - 9_000 + 5_000 - 5);
         }
     }
 
-    async fn a_refusal_does_not_lengthen_the_wait_as_the_usage_nears_the_new_burst(rig) {
-        let old = limit(Quota::token_bucket(2, secs(70)));
-        let new = limit(Quota::per_minute(1));
-        assert!(rig.spend(&old, 2).await.is_allowed());
-        assert_eq!(rig.at(65.0).check(&new).await.verdict(), later(secs(5)));
-        assert!(rig.at(70.0).check(&new).await.is_allowed());
+    async fn an_upgrade_to_a_smaller_burst_shortens_the_wait(rig) {
+        let month = limit(Quota::token_bucket(1_000, secs(30 * 86_400)));
+        assert!(rig.spend(&month, 1_000).await.is_allowed());
+        let day = limit(Quota::per_day(200));
+        assert_eq!(rig.limiter.peek(&day, UID).await.unwrap().verdict(), later(secs(432)));
+        assert_eq!(rig.at(432.0).admitted(&day, 2).await, 1);
     }
 
-    async fn debt_outlasts_a_lowered_quota(rig) {
+    async fn the_end_of_a_raised_burst_locks_nobody_out(rig) {
+        let [usual, raised] = [5, 200].map(|burst| both_ways(Quota::token_bucket(1, secs(600)).burst(burst)));
+        for (usual, raised) in usual.iter().zip(&raised) {
+            assert!(rig.at(0.0).spend(raised, 200).await.is_allowed());
+            assert_eq!(rig.check(usual).await.verdict(), later(secs(600)));
+            assert_eq!(rig.at(600.0).admitted(usual, 2).await, 1);
+            assert_eq!(rig.admitted(raised, 1).await, 0);
+        }
+    }
+
+    async fn a_moment_under_a_short_period_erases_nothing_of_a_long_one(rig) {
+        for (long, short) in [
+            (Quota::per_day(3), Quota::per_second(1)),
+            (Quota::fixed_window(3, secs(86_400)), Quota::fixed_window(1, secs(1))),
+            (Quota::sliding_log(3, secs(86_400)), Quota::sliding_log(1, secs(1))),
+            (Quota::sliding_counter(3, secs(86_400)), Quota::sliding_counter(1, secs(1))),
+            (Quota::calendar(3, CalendarUnit::Day), Quota::calendar(1, CalendarUnit::Minute)),
+        ] {
+            let (long, short) = (limit(long), limit(short));
+            assert_eq!(rig.at(0.0).admitted(&long, 3).await, 3);
+            assert_eq!(rig.at(100.0).admitted(&short, 2).await, 1, "{short:?}");
+            assert_eq!(rig.at(200.0).admitted(&short, 2).await, 1, "{short:?}");
+            assert_eq!(rig.at(300.0).admitted(&long, 3).await, 0, "{long:?}");
+            rig.limiter.reset(&short, UID).await.unwrap();
+            assert_eq!(rig.remaining(&long).await, 3, "{long:?}");
+        }
+    }
+
+    async fn periods_that_end_together_keep_their_own_records(rig) {
+        let [hour, minute] = [CalendarUnit::Hour, CalendarUnit::Minute].map(|unit| limit(Quota::calendar(9, unit)));
+        assert!(rig.spend(&hour, 5).await.is_allowed());
+        assert!(rig.at(3_590.0).spend(&minute, 2).await.is_allowed());
+        assert!(rig.check(&hour).await.is_allowed());
+        assert_eq!([rig.remaining(&hour).await, rig.remaining(&minute).await], [1, 6]);
+    }
+
+    async fn a_lower_cap_deletes_no_stock(rig) {
+        let [high, low] = [1_000, 100].map(|cap| limit(Quota::stock(cap)));
+        rig.limiter.grant(&high, UID, 900).await.unwrap();
+        assert_eq!(rig.check(&low).await.remaining(), Some(100));
+        rig.spend(&low, 7).await.into_result().unwrap().refund().await.unwrap();
+        rig.limiter.reset(&low, UID).await.unwrap();
+        assert_eq!(rig.remaining(&high).await, 899);
+    }
+
+    async fn a_refund_reaches_the_quota_that_has_taken_over(rig) {
+        let [old, new] = [100, 200].map(|count| limit(Quota::per_hour(count)));
+        let receipt = rig.spend(&old, 80).await.into_result().unwrap();
+        assert_eq!(rig.check(&new).await.remaining(), Some(119));
+        receipt.settle(30).await.unwrap();
+        assert_eq!([rig.remaining(&old).await, rig.remaining(&new).await], [69, 169]);
+    }
+
+    async fn debt_stays_with_the_quota_that_ran_it_up(rig) {
         for (old, new) in lowered() {
             let receipt = rig.at(0.0).check(&old).await.into_result().unwrap();
             receipt.settle(30_000).await.unwrap();
-            assert_eq!(rig.check(&new).await.verdict(), later(secs(180)));
-        }
-    }
-
-    async fn settling_under_a_lowered_quota_adds_only_its_own_debt(rig) {
-        for (old, new) in lowered() {
-            let receipt = rig.at(0.0).check(&new).await.into_result().unwrap();
-            assert!(rig.spend(&old, 8_999).await.is_allowed());
-            receipt.settle(21).await.unwrap();
-            assert_eq!(rig.check(&new).await.verdict(), later(secs(54 + 120)));
-            rig.limiter.grant(&new, UID, 5).await.unwrap();
-            assert_eq!(rig.check(&new).await.verdict(), later(secs(54 + 120)));
+            assert_eq!(rig.check(&new).await.verdict(), later(secs(6)));
+            assert_eq!(rig.check(&old).await.verdict(), later(millis(120_006)));
         }
     }
 
@@ -66,31 +111,57 @@ on_both_stores! {
         assert_eq!(admitted, 600 + 5 * 600);
     }
 
-    async fn no_algorithm_waits_longer_than_its_refill_after_a_lowered_count(rig) {
-        for (old, new) in each_rate(10_000).iter().zip(each_rate(10)) {
-            assert!(rig.at(0.0).spend(old, 9_000).await.is_allowed());
-            let wait = rig.check(&new).await.retry_after().unwrap();
-            // A sliding counter weighs a window for two periods.
-            let periods = if new.name() == "sliding-counter" { 2 } else { 1 };
-            assert!(wait <= secs(60 * periods), "{new:?} {wait:?}");
-            assert!(rig.advance(wait).check(&new).await.is_allowed(), "{new:?}");
+    async fn a_large_slow_bucket_does_not_refill_while_a_fast_one_is_spent(rig) {
+        let (large, fast) = (limit(Quota::token_bucket(100, secs(200))), limit(Quota::per_second(1).burst(10)));
+        assert!(rig.spend(&large, 100).await.is_allowed());
+        for second in (10..=600).step_by(10) {
+            assert!(rig.at(second as f64).spend(&fast, 10).await.is_allowed());
         }
+        assert_eq!(rig.remaining(&large).await, 0);
+        assert_eq!(rig.at(800.0).remaining(&large).await, 100);
     }
 }
 
+/// On the real clock, whose expiries the script has to read exactly.
 #[tokio::test]
-async fn on_the_real_clock_the_wait_after_a_lowered_quota_is_the_key_s_expiry() {
+async fn only_a_counter_that_has_met_two_quotas_has_a_second_key() {
     let server = test_servers::Redis::start();
     let limiter = settings().redis(server.url()).unwrap();
-    let (old, new) = (limit(Quota::per_hour(10_000)), limit(Quota::per_hour(10)));
-    let spend = crate::Check::new(&old, UID).cost(9_000);
-    assert!(limiter.check_all([spend]).await.unwrap().is_allowed());
-    let refusal = limiter.check(&new, UID).await.unwrap();
-    let key = server.query::<Vec<String>>("KEYS *:api:b").remove(0);
-    let left = millis(server.query(&format!("PTTL {key}")));
-    let wait = refusal.retry_after().unwrap();
-    assert!(
-        left <= wait && wait <= millis(3_240_005),
-        "{left:?} {wait:?}"
-    );
+    let second_keys = || server.query::<Vec<String>>("KEYS *:?2").len();
+    let [old, new] = [10_000, 10].map(|count| limit(Quota::per_hour(count)));
+    let uids: Vec<_> = (0..2_000).map(|uid| uid.to_string()).collect();
+    for _ in 0..3 {
+        join_all(uids.iter().map(|uid| limiter.check(&old, uid))).await;
+    }
+    let receipt = limiter
+        .check(&old, UID)
+        .await
+        .unwrap()
+        .into_result()
+        .unwrap();
+    receipt.settle(30_000).await.unwrap();
+    assert!(limiter.check(&old, UID).await.unwrap().retry_after() > Some(secs(7_000)));
+    assert_eq!(second_keys(), 0);
+
+    let wait = limiter.check(&new, UID).await.unwrap().retry_after();
+    assert!(wait.is_some_and(|wait| wait <= secs(360)), "{wait:?}");
+    assert_eq!(second_keys(), 1);
+    limiter.reset(&new, UID).await.unwrap();
+    assert_eq!(second_keys(), 0);
+}
+
+#[tokio::test]
+async fn a_counter_is_one_key_again_once_its_earlier_quota_is_whole() {
+    let rig = Rig::redis();
+    let [old, new] = [10, 20].map(|count| limit(Quota::per_minute(count)));
+    assert!(rig.spend(&old, 10).await.is_allowed());
+    for (second, keys) in [(1, 2), (30, 2), (59, 2), (61, 1)] {
+        assert!(rig.at(second.into()).spend(&new, 5).await.is_allowed());
+        assert_eq!(
+            rig.server()
+                .query::<Vec<String>>("KEYS ratelimit:*:api:*")
+                .len(),
+            keys
+        );
+    }
 }

@@ -117,6 +117,24 @@ on_both_stores! {
         assert_eq!(watched.events().await, ["ada api 75% 9"]);
     }
 
+    async fn a_new_quota_has_new_alerts_and_an_earlier_one_repeats_none(rig) {
+        let watched = Watched::new(rig);
+        let [free, paid] = [5, 50].map(|count| limit(Quota::calendar(count, CalendarUnit::Month)).notify_at([80]));
+        assert_eq!(watched.events_of(&free, 4).await, ["ada api 80% 4"]);
+        assert_eq!(watched.events_of(&paid, 35).await, NONE);
+        assert_eq!(watched.events_of(&paid, 1).await, ["ada api 80% 40"]);
+        assert_eq!(watched.events_of(&free, 1).await, NONE);
+        assert_eq!(watched.events_of(&paid, 1).await, NONE);
+    }
+
+    async fn alerts_go_on_after_the_clock_steps_back(rig) {
+        let (watched, [api, _]) = (Watched::new(rig), each_period(10));
+        for second in [3_600.0, 0.0] {
+            watched.rig.at(second);
+            assert_eq!(watched.events_of(&api, 8).await, ["ada api 75% 8"]);
+        }
+    }
+
     async fn a_smaller_quota_reports_on_the_next_check_even_if_it_refuses(rig) {
         let ([large, _], [small, _]) = (each_period(100), each_period(10));
         let watched = Watched::new(rig);
@@ -140,6 +158,16 @@ async fn a_claim_in_redis_holds_for_another_process_until_its_period_ends() {
         second.rig.at(60.0);
         assert_eq!(second.events_of(&api, 8).await, ["ada api 75% 8"]);
     }
+}
+
+#[tokio::test]
+async fn a_mark_that_names_no_quota_holds() {
+    let (watched, [api, _]) = (Watched::new(Rig::redis()), each_period(10));
+    // As version 0.1 stored it: 75%, until the first minute ends, by the operation 2^52.
+    let mark =
+        "SET ratelimit:1:{vxvyGR4lOYgQ82eomlxxgA}:api:t x904b00009cd24e5c3718430000000000003043";
+    super::format::restore(watched.rig.server(), mark);
+    assert_eq!(watched.events_of(&api, 10).await, ["ada api 100% 10"]);
 }
 
 #[tokio::test]

@@ -15,16 +15,15 @@ if type(virtual_now) == 'string' then
     if command == 'TIME' then
       return { string.format('%.0f', (now - now % 1e6) / 1e6), string.format('%.0f', now % 1e6) }
     elseif command == 'PTTL' then
-      -- A key here is gone at its expiry, and a real one a millisecond after.
       local expiry = real.call('HGET', 'test:expiry', key)
-      return expiry and expiry - math.floor(now / 1000) - 1 or real.call('PTTL', key)
+      return expiry and expiry - math.floor(now / 1000) or real.call('PTTL', key)
     elseif command == 'PEXPIREAT' then
       assert(real.call('EXISTS', key) == 1, 'an expiry for a key that is not there')
       return real.call('HSET', 'test:expiry', key, arguments[1])
     elseif command == 'SET' and arguments[2] == 'PXAT' then
       real.call('HSET', 'test:expiry', key, arguments[3])
       return real.call('SET', key, arguments[1])
-    elseif command == 'SET' or command == 'DEL' then
+    elseif command == 'SET' and arguments[2] ~= 'KEEPTTL' or command == 'DEL' then
       real.call('HDEL', 'test:expiry', key)
     end
     return real.call(command, key, ...)

@@ -107,9 +107,10 @@ on_both_stores! {
     async fn a_cost_that_needs_no_turn_or_never_fits_does_not_queue(rig) {
         let paced = paced(10);
         let _head = head_of_line(&rig, &paced).await;
-        for (cost, verdict) in [(0, Verdict::Allowed), (2, Verdict::NeverFits)] {
-            let decision = tokio::time::timeout(secs(20), rig.spend(&paced, cost)).await;
-            assert_eq!(decision.unwrap().verdict(), verdict);
+        for (cost, verdict) in [(None, Verdict::Allowed), (Some(2), Verdict::NeverFits)] {
+            let check = crate::Check::new(&paced, UID).cost_or_free(cost);
+            let decision = tokio::time::timeout(secs(20), rig.limiter.check_all([check])).await;
+            assert_eq!(decision.unwrap().unwrap().verdict(), verdict);
         }
     }
 

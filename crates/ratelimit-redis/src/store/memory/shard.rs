@@ -137,7 +137,7 @@ impl Run {
         self.with_terms(op, |terms| {
             let mut outcome = account.apply(terms, self.now, op.action, self.others_fit);
             if op.claimant > 0 {
-                outcome.marks = account.mark(terms.quota, self.now, op.limit.thresholds());
+                outcome.marks = account.mark(terms, self.now, op.limit.thresholds());
             }
             *worth = worth.after(&outcome, terms.quota.capacity());
             outcome

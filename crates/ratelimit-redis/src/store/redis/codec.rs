@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut};
 use ratelimit_core::{
     Algorithm, Verdict,
-    engine::{Action, Micros, Outcome, Taken, is_counted, threshold_amount},
+    engine::{Action, Micros, Outcome, Taken, is_counted, mark_id, threshold_amount},
 };
 
 use super::keys::has_slots;
@@ -53,7 +53,7 @@ pub(super) fn put_terms(limit: &Limit, now: impl FnOnce() -> Micros, out: &mut V
         put(&[max_wait, limit.overdraft()], out);
     }
     if limit.notifies() {
-        put(&[limit.thresholds().len() as u64], out);
+        put(&[mark_id(quota), limit.thresholds().len() as u64], out);
         for &percent in limit.thresholds() {
             put(&[percent.into(), threshold_amount(quota, percent)], out);
         }
@@ -247,6 +247,7 @@ pub(super) fn get_answer(bytes: &mut &[u8]) -> Option<Answer> {
             let outcome = None;
             return Some(Answer { admitted, outcome });
         }
+        7 => (Verdict::Allowed, Taken::Surplus(value?)),
         _ => return None,
     };
     let outcome = Some(Outcome {

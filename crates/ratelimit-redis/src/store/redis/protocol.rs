@@ -87,7 +87,7 @@ impl Protocol for Scripts {
         &self,
         call: &mut Call,
         reply: Value,
-        sent: Instant,
+        #[cfg_attr(not(feature = "metrics"), expect(unused_variables))] sent: Instant,
         now: Instant,
     ) -> Result<(), Fault> {
         match (call, reply) {
@@ -95,7 +95,7 @@ impl Protocol for Scripts {
                 let time = batch
                     .read(&reply)
                     .ok_or(Fault::Outage(Error::UnexpectedReply))?;
-                self.clock.observe(time, sent, now);
+                self.clock.observe(time, now);
                 #[cfg(feature = "metrics")]
                 {
                     use ratelimit_core::metrics::record;
@@ -112,7 +112,7 @@ impl Protocol for Scripts {
                     .details()
                     .and_then(|text| text.rsplit(' ').next()?.parse().ok());
                 self.clock
-                    .observe(time.ok_or_else(|| Fault::from(error))?, sent, now);
+                    .observe(time.ok_or_else(|| Fault::from(error))?, now);
                 return Err(Fault::Resend);
             }
             (Call::Decide(_), Value::ServerError(error)) => return Err(error.into()),

@@ -8,12 +8,14 @@ use crate::transport::By;
 
 const DECIDE_SOURCE: &str = concat!(
     include_str!("lua/prelude.lua"),
+    include_str!("lua/expiry.lua"),
     include_str!("lua/bucket.lua"),
     include_str!("lua/window.lua"),
     include_str!("lua/express.lua"),
     include_str!("lua/meters.lua"),
     include_str!("lua/calendar.lua"),
     include_str!("lua/sliding.lua"),
+    include_str!("lua/changes.lua"),
     include_str!("lua/stock.lua"),
     include_str!("lua/log.lua"),
     include_str!("lua/slots.lua"),

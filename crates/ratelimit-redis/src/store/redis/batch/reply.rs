@@ -47,7 +47,9 @@ impl Batch {
                 && outcome.taken != Taken::Nothing
             {
                 let later_cost = admitted_later * usage.op.cost();
-                outcome.remaining = outcome.remaining.saturating_add(later_cost);
+                // A stock can hold more than this quota's cap.
+                let cap = usage.op.limit.quota().capacity();
+                outcome.remaining = outcome.remaining.saturating_add(later_cost).min(cap);
             }
         }
     }

@@ -4,15 +4,50 @@
 local TAKE, TAKE_QUIETLY, CHARGE, REFUND, RESET, RELEASE, RENEW, BAN = 0, 1, 2, 3, 4, 5, 6, 7
 local STRIKE, PAUSE, FORECAST = 8, 9, 10
 
--- What an account's `change` can be: only its expiry is to be set, or its state too.
-local TOUCHED, WRITTEN = 1, 2
+local Slots, Bans, Queues, Marks, Changes
 
-local Slots, Bans, Queues, Marks
+-- An account `is_stale` if its key's expiry is not the one that its own quota would set.
+local function load_counter(terms, key)
+  local meter, value = terms.meter, read_string(key)
+  local account = meter.decode(terms, value)
+  if account and value and terms.count > 0 then
+    local ahead = is_ahead(unpack_at('<I7', value, meter.stamp_at), terms)
+    local own, expiry = is_own(key, whole_at(account), margin(terms, account.peak))
+    own = own and not (ahead or account.is_misaligned)
+    if expiry and not own then
+      Changes = Changes or quota_changes()
+      account = Changes.adopt(terms, key, value, expiry, account.peak)
+    elseif ahead then
+      account = meter.decode(terms, false)
+    end
+    if not own then account.is_stale = true end
+  end
+  if account then account.key = key end
+  return account
+end
+
+local function save_counter(account)
+  local value, peak = account.terms.meter.encode(account)
+  local whole = whole_at(account)
+  local expiry = whole and whole + margin(account.terms, peak) or 0
+  if account.others then expiry = Changes.save(account, value, expiry) end
+  if expiry == 0 then return call('DEL', KEYS[account.key]) end
+  call('SET', KEYS[account.key], value, 'PXAT', expiry)
+end
+
+-- Applies a meter's `charge` or `refund`, and returns what that does.
+local function change(account, method, amount, stamp)
+  local before = account.used
+  local result = method(account, amount, stamp)
+  if account.others then Changes.follow(account.others, account.used - before, stamp) end
+  account.changed = true
+  return result
+end
 
 local function open(terms, key)
   local account
   if terms.meter then
-    account, key = terms.meter.load(terms, key), key + 1
+    account, key = (terms.meter.load or load_counter)(terms, key), key + 1
   else
     account = { terms = terms, used = 0 }
   end
@@ -21,7 +56,7 @@ local function open(terms, key)
     if not account.slots then return false end
   end
   if account and terms.ban_length then
-    account.ban, key = Bans.load(key), key + 1
+    account.ban, key = Bans.load(terms, key), key + 1
     if not account.ban then return false end
   end
   if account and terms.max_wait then
@@ -56,7 +91,10 @@ local function room(account, cost)
     if queue.is_queued then spendable = math.max(terms.capacity + terms.overdraft - account.used, 0) end
     spendable = Queues.allowance(queue, spendable)
   end
-  if cost <= spendable then return (spendable - spendable % cost) / cost end
+  if cost <= spendable then
+    spendable = spendable + (account.past_cap or 0)
+    return (spendable - spendable % cost) / cost
+  end
   return slot_weight(terms, cost) <= lendable and 1 or 0
 end
 
@@ -65,15 +103,15 @@ local function admit(account, terms, cost, slot)
     Slots.hold(account.slots, slot, slot_weight(terms, cost), terms.lease)
     return HELD, 0
   end
-  account.change = WRITTEN
-  return SPENT, terms.meter.charge(account, cost)
+  return SPENT, change(account, terms.meter.charge, cost)
 end
 
 -- A refusal does not count during a pause, or while a lowered quota or a settlement has put the usage
 -- past the capacity, since a client can foresee none of those.
 local function strike(account, terms)
-  local ban, queue = account.ban, account.queue
-  if account.used > terms.capacity + (terms.overdraft or 0) or (queue and queue.pause_left > 0) then return end
+  local ban, queue, most = account.ban, account.queue, terms.capacity + (terms.overdraft or 0)
+  if account.used > most or (queue and queue.pause_left > 0) then return end
+  if account.others and Changes.any_exceeds(account, most) then return end
   if ban and ban.left == 0 and terms.refusals > 0 then Bans.strike(ban, terms) end
 end
 
@@ -87,7 +125,8 @@ local function refuse(account, terms, cost, counts)
     local time = terms.meter and needed <= terms.capacity
       and terms.meter.frees(account, account.used + needed - terms.capacity)
     if time then wait = time - now end
-    account.change = account.change or (not account.gone and TOUCHED)
+    -- The counter has to last until the wait that is reported is over.
+    account.changed = account.changed or account.is_stale
     if slots then
       Slots.clear_lapsed(slots)
       slots.changed = true
@@ -95,6 +134,7 @@ local function refuse(account, terms, cost, counts)
   end
   if possible and queue and queue.pause_left > 0 then wait = math.max(wait, queue.pause_left) end
   if ban then
+    if ban.is_shortened and cost > 0 then ban.changed = true end
     if counts and cost > 0 then strike(account, terms) end
     if ban.left > 0 then return BANNED, math.max(ban.left, wait) end
   end
@@ -124,13 +164,18 @@ local function adjust(account, terms, action, amount, detail)
     if meter then meter.reset(account) end
     if terms.floor > 0 then Slots.reset(slots) end
     if account.queue then Queues.reset(account.queue) end
-    account.change = WRITTEN
-  elseif action == CHARGE and meter and meter.has_ended and meter.has_ended(terms, detail) then
-    return code, value
-  elseif meter and terms.count > 0 and (action == CHARGE or account.used > 0) then
-    if action == CHARGE then code, value = SPENT, meter.charge(account, amount) else meter.refund(account, amount, detail) end
-    if account.used == 0 then meter.reset(account) end
-    account.change = WRITTEN
+    account.changed, account.others = true, account.others and {}
+  elseif action == CHARGE then
+    if meter and terms.count > 0 and not (meter.has_ended and meter.has_ended(terms, detail)) then
+      code, value = SPENT, change(account, meter.charge, amount)
+    end
+  else
+    local room = terms.count > 0 and account.used or 0
+    if detail == ANY_STAMP and amount > room then code, value = SURPLUS, amount - room end
+    if room > 0 or (terms.count > 0 and account.tokens) then
+      change(account, meter.refund, amount, detail)
+      if account.used == 0 and (account.kept_until or 0) <= now then meter.reset(account) end
+    end
   end
   return code, value
 end
@@ -158,16 +203,8 @@ local function apply(account, action, amount, needed, detail, admitted)
 end
 
 local function save(account)
-  local terms, change = account.terms, account.change
-  local meter = change and terms.meter
-  if meter and meter.keep then
-    if change == WRITTEN then meter.keep(account) end
-  elseif meter and account.used == 0 then
-    call('DEL', KEYS[account.key])
-  elseif meter then
-    local expiry = millis(meter.frees(account, account.used))
-    if change == WRITTEN then meter.write(account, expiry) else call('PEXPIREAT', KEYS[account.key], expiry) end
-  end
+  local terms = account.terms
+  if account.changed and terms.meter then (terms.meter.save or save_counter)(account) end
   if account.slots and account.slots.changed then Slots.write(account.slots) end
   if account.ban and account.ban.changed then Bans.write(account.ban, terms) end
   if account.queue and account.queue.changed then Queues.write(account.queue) end

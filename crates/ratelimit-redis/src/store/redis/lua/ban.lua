@@ -7,12 +7,14 @@ local function bans()
   end
 
   return {
-    load = function(key)
+    load = function(terms, key)
       local value = read_string(key)
       local ban = { name = KEYS[key], left = 0, times = '', changed = false }
       if value then
         if #value <= SIZE or #value % SIZE ~= 1 or value:byte() ~= TAG then return nil end
         ban.left, ban.times = math.max(unpack_at(TIME, value, 2) - now, 0), value:sub(SIZE + 2)
+        -- After a step back of the clock, a ban would last that much longer.
+        if ban.left > terms.ban_length then ban.left, ban.is_shortened = terms.ban_length, true end
       end
       return ban
     end,
@@ -20,11 +22,15 @@ local function bans()
     impose = impose,
 
     strike = function(ban, terms)
-      local first = 1
-      while first < #ban.times and unpack_at(TIME, ban.times, first) + terms.within <= now do
-        first = first + SIZE
+      local times = {}
+      for at = 1, #ban.times, SIZE do
+        local age = now - unpack_at(TIME, ban.times, at)
+        -- A time that is far ahead is from before a step back of the clock.
+        if age < terms.within and -age <= math.max(SMALL_STEP, terms.within) then
+          times[#times + 1] = ban.times:sub(at, at + SIZE - 1)
+        end
       end
-      ban.times, ban.changed = ban.times:sub(first) .. pack(TIME, now), true
+      ban.times, ban.changed = table.concat(times) .. pack(TIME, now), true
       if #ban.times >= terms.refusals * SIZE then impose(ban, terms.ban_length) end
     end,
 

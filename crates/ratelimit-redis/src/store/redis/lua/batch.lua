@@ -1,7 +1,6 @@
 -- Decides a batch of requests in order. ARGV[1] holds the operations, and each further argument the
 -- terms of one limit.
 
-local OPERATION = '<BHBHHddI4B'
 local ANOTHER_OPERATION, JUDGE_ONLY = 1, 2
 local LENDS, BANS, SHADOW, CALENDAR, WAITS, SOFT, NOTIFIES = 1, 2, 4, 8, 16, 32, 64
 local METERS = { token_bucket, fixed_window, sliding_log, sliding_counter, calendar, stock }
@@ -9,7 +8,7 @@ local METERS = { token_bucket, fixed_window, sliding_log, sliding_counter, calen
 local all_terms, meters = {}, {}
 for index = 2, #ARGV do
   local raw = ARGV[index]
-  local algorithm, flags, count, capacity, period, floor, at = unpack_at('<BBdddd', raw)
+  local algorithm, flags, count, capacity, period, floor, at = unpack_at(TERMS, raw)
   local make_meter = METERS[algorithm]
   meters[algorithm] = meters[algorithm] or make_meter and make_meter()
   local terms = { meter = meters[algorithm], count = count, capacity = capacity, period = period, floor = floor }
@@ -33,7 +32,7 @@ for index = 2, #ARGV do
     if bit.band(flags, NOTIFIES) > 0 then
       Marks, terms.thresholds = Marks or threshold_marks(), {}
       local count
-      count, at = unpack_at('<d', raw, at)
+      terms.mark_id, count, at = unpack_at('<dd', raw, at)
       for number = 1, count do
         local percent, amount
         percent, amount, at = unpack_at('<dd', raw, at)
@@ -45,7 +44,7 @@ for index = 2, #ARGV do
       local edges = { unpack_at('<dddd', raw, at) }
       for edge = 1, 3 do
         if edges[edge] <= now and now < edges[edge + 1] then
-          terms.starts, terms.ends = edges[edge], edges[edge + 1]
+          terms.starts, terms.ends, terms.period = edges[edge], edges[edge + 1], edges[edge + 1] - edges[edge]
         end
       end
       if not terms.starts then return redis.error_reply(string.format('CLOCK %.0f', now)) end
@@ -55,11 +54,11 @@ for index = 2, #ARGV do
 end
 
 local accounts, answers, answered = {}, { pack('<d', now) }, 1
-local request_accounts, actions, amounts, needs, details, claimants = {}, {}, {}, {}, {}, {}
+local keys, actions, amounts, needs, details, claimants = {}, {}, {}, {}, {}, {}
 
 local function answer(count, admitted)
   for index = 1, count do
-    local account = request_accounts[index]
+    local account = accounts[keys[index]]
     answered = answered + 1
     if account then
       local code, value, remaining, reset = apply(account, actions[index], amounts[index], needs[index], details[index], admitted)
@@ -69,6 +68,9 @@ local function answer(count, admitted)
     end
     if claimants[index] > 0 then
       answers[answered] = answers[answered] .. pack(MARKS, account and Marks.claim(account, claimants[index]) or 0)
+    end
+    if express_answers then
+      express_answers[keys[index] + 1] = express_answers[keys[index] + 1] .. answers[answered]
     end
   end
 end
@@ -92,7 +94,7 @@ while at < #operations do
       if fitting < admitted then admitted = fitting end
     end
     count = count + 1
-    request_accounts[count], actions[count], amounts[count], details[count] = account, action, amount, detail
+    keys[count], actions[count], amounts[count], details[count] = key, action, amount, detail
     needs[count], claimants[count] = needed, claimant
   until next ~= ANOTHER_OPERATION
 
@@ -104,4 +106,4 @@ end
 for key = 1, #KEYS do
   if accounts[key] then save(accounts[key]) end
 end
-return table.concat(answers)
+return table.concat(express_answers or answers)

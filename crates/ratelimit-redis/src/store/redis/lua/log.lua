@@ -1,8 +1,11 @@
 -- The sliding log: a list of (time, running total), after one element that holds the total before
 -- the first entry. The entries that count are those after index `base`, up to `last`.
+--
+-- Expired entries stay while a quota with a longer period counts them. The first element then has
+-- the end of that as its time.
 local function sliding_log()
   local FORMAT, SIZE, WRAP = '<I7I6', 13, 2 ^ 48
-  local MAX_REWRITTEN = 256
+  local MAX_REWRITTEN, MAX_KEPT = 256, 10000
   -- A short log is read whole in one call. The index is text, as Redis is slow to format a number.
   local READ_AHEAD, LAST_READ = 8, '7'
 
@@ -46,14 +49,27 @@ local function sliding_log()
       local entries = redis.pcall('LRANGE', KEYS[key], '0', LAST_READ)
       if entries.err then return nil end
       local last = #entries - 1
-      local account = { terms = terms, key = key, used = 0, change = false, entries = entries, base = 0, last = last, before = 0 }
+      local account = { terms = terms, key = key, used = 0, changed = false, entries = entries, base = 0, last = last, before = 0, kept_until = 0 }
       if last < 0 then return account end
       if #entries[1] ~= SIZE or #entries[#entries] ~= SIZE then return nil end
       if #entries == READ_AHEAD then account.last = call('LLEN', KEYS[key]) - 1 end
+      local latest, total = entry(account, account.last)
+      if terms.count > 0 and is_ahead(latest, terms) then
+        account.entries, account.last, account.is_void = {}, -1, true
+        return account
+      end
       account.base = search(account, is_after, now - terms.period) - 1
       local _, before = entry(account, account.base)
-      local _, total = entry(account, account.last)
       account.before, account.used = before, (total - before) % WRAP
+
+      local whole, kept_until = whole_at(account), entry(account, 0)
+      local own, expiry = is_own(key, whole, 0)
+      if expiry and expiry > math.max(whole or 0, millis(now) + MARGIN) then
+        account.kept_until = expiry * 1000
+      elseif kept_until > now and kept_until > entry(account, 1) then
+        account.kept_until = kept_until
+      end
+      account.is_stale = not own
       return account
     end,
 
@@ -73,6 +89,7 @@ local function sliding_log()
       end
       local raw = pack(FORMAT, now, total % WRAP)
       if last < 0 then
+        if account.is_void then call('DEL', KEYS[account.key]) end
         last, account.entries[1] = 0, pack(FORMAT, 0, 0)
         call('RPUSH', KEYS[account.key], account.entries[1], raw)
       else
@@ -96,6 +113,7 @@ local function sliding_log()
       if account.last - index >= MAX_REWRITTEN then
         account.base = search(account, adds_up_to, amount + 1) - 1
         account.before = (account.before + amount) % WRAP
+        account.least_trim = account.base
         return set_entry(account, account.base, 0, account.before)
       end
       local newer = call('LRANGE', name, index, -1)
@@ -107,16 +125,29 @@ local function sliding_log()
       call('LTRIM', name, 0, index - 1)
       if #newer > 0 then call('RPUSH', name, unpack(newer)) end
       account.entries, account.last = {}, index - 1 + #newer
+      if account.last <= (account.least_trim or 0) then account.kept_until = 0 end
     end,
 
     reset = function(account)
       call('DEL', KEYS[account.key])
       account.entries, account.used, account.base, account.last, account.before = {}, 0, 0, -1, 0
+      account.kept_until, account.least_trim = 0, nil
     end,
 
-    write = function(account, expiry)
-      if account.base > 0 then call('LTRIM', KEYS[account.key], account.base, '-1') end
-      call('PEXPIREAT', KEYS[account.key], expiry)
+    save = function(account)
+      local name, first, expiry = KEYS[account.key], account.base, whole_at(account)
+      if account.kept_until > now then
+        local _, before = entry(account, account.least_trim or 0)
+        if (account.before - before) % WRAP + account.used <= MAX_USED then
+          first = math.max(first - MAX_KEPT, account.least_trim or 0)
+        end
+        local _, total = entry(account, first)
+        set_entry(account, first, account.kept_until, total)
+        expiry = math.max(expiry or 0, account.kept_until / 1000)
+      end
+      if not expiry then return call('DEL', name) end
+      if first > 0 then call('LTRIM', name, first, '-1') end
+      call('PEXPIREAT', name, expiry)
     end,
   }
 end

@@ -1,66 +1,77 @@
 -- Each algorithm is a function that makes its meter, so a call pays only for those that it uses:
---   load(terms, key)               the account as it stands now, or nil if the value is not ours
+--   decode(terms, value, most)     the account as it stands now, or nil if the value is not ours. Its
+--                                  `peak`, if it has one, is the largest amount stored, cut to `most`
+--   encode(account)                its value, and that value's peak
+--   stamp_at                       where a value has its latest time
 --   frees(account, amount)         the time at which `used` will have fallen by `amount`
 --   charge(account, amount)        adds to `used`, and returns the stamp for a refund
 --   refund(account, amount, stamp)
 --   has_ended(terms, stamp)        for a window, whether the one that gave `stamp` is over
 --   reset(account)
---   write(account, expiry)         stores an account that is in use
+-- A log and a stock have load(terms, key) and save(account) in place of the first three.
 
-local MAX_USED = 2e12
+local MAX_USED, ANY_STAMP = 2e12, 2 ^ 53
+-- A step back of the clock up to this is waited out.
+local SMALL_STEP = 1e6
+
+-- Whether the clock has stepped so far back since `stamp` that a counter is better forgotten.
+local function is_ahead(stamp, terms)
+  return stamp - now > SMALL_STEP and (stamp - now) * 100 > terms.period
+end
+
+-- The millisecond at which an account is whole, unless it is already.
+local function whole_at(account)
+  return account.used > 0 and millis(account.terms.meter.frees(account, account.used))
+end
+
+local function margin(terms, peak)
+  return peak and peak + terms.floor <= terms.capacity and MARGIN or 0
+end
 
 local function token_bucket()
-  local function refilled_at(account, amount)
-    return account.updated + refill_time(amount, account.carry, account.terms.count, account.terms.period)
-  end
-
-  local function set_used(account, used)
-    if used <= account.terms.capacity then
-      account.gone = nil
-    elseif account.gone and used > account.used then
-      local added = refilled_at(account, used) - refilled_at(account, account.used)
-      account.gone = account.gone + millis(added) * 1000
-    end
-    account.used = used
-  end
-
   return {
-    load = function(terms, key)
-      local since, updated, used, carry, written = bucket_now(read_string(key), terms.count, terms.period)
-      local gone = written and written > terms.capacity and terms.count > 0 and overdrawn_until(key)
-      return since and { terms = terms, key = key, used = used, change = false, since = since, updated = updated, carry = carry, gone = gone }
+    stamp_at = 9,
+    is_linear = true,
+
+    decode = function(terms, value, most)
+      local since, updated, used, carry, peak = bucket_now(value, terms.count, terms.period, most)
+      return since and { terms = terms, key = 0, used = used, changed = false, since = since, updated = updated, carry = carry, peak = peak or 0 }
+    end,
+
+    encode = function(account)
+      return pack(BUCKET, BUCKET_TAG, account.since, account.updated, account.used, account.carry), account.used
     end,
 
     frees = function(account, amount)
-      local time = refilled_at(account, amount)
-      return account.gone and math.min(time, account.gone) or time
+      return account.updated + refill_time(amount, account.carry, account.terms.count, account.terms.period)
     end,
 
     charge = function(account, amount)
-      set_used(account, math.min(account.used + amount, MAX_USED))
+      account.used = math.min(account.used + amount, MAX_USED)
       return account.updated
     end,
 
     refund = function(account, amount, stamp)
-      set_used(account, stamp >= account.since and math.max(account.used - amount, 0) or account.used)
+      if stamp >= account.since then account.used = math.max(account.used - amount, 0) end
     end,
 
     reset = function(account)
-      account.since, account.updated, account.used, account.carry, account.gone = now, now, 0, 0, nil
-    end,
-
-    write = function(account, expiry)
-      local value = pack(BUCKET, BUCKET_TAG, account.since, account.updated, account.used, account.carry)
-      call('SET', KEYS[account.key], value, 'PXAT', expiry)
+      account.since, account.updated, account.used, account.carry = now, now, 0, 0
     end,
   }
 end
 
 local function fixed_window()
   return {
-    load = function(terms, key)
-      local opened, used = window_now(read_string(key), terms.period)
-      return opened and { terms = terms, key = key, used = used, change = false, opened = opened }
+    stamp_at = 2,
+
+    decode = function(terms, value)
+      local opened, used = window_now(value, terms.period)
+      return opened and { terms = terms, key = 0, used = used, changed = false, opened = opened }
+    end,
+
+    encode = function(account)
+      return pack(WINDOW, WINDOW_TAG, account.opened, account.used)
     end,
 
     frees = function(account)
@@ -81,10 +92,6 @@ local function fixed_window()
 
     reset = function(account)
       account.opened, account.used = now, 0
-    end,
-
-    write = function(account, expiry)
-      call('SET', KEYS[account.key], pack(WINDOW, WINDOW_TAG, account.opened, account.used), 'PXAT', expiry)
     end,
   }
 end

@@ -1,14 +1,15 @@
 -- The files of this directory, other than probe.lua, are joined into one script that mirrors the
 -- engine of ratelimit-core. Every number in it is a whole number below 2^53, and so exact.
 
-local KEYS, call, pack, unpack_at = KEYS, redis.call, struct.pack, struct.unpack
+local KEYS, ARGV, call, pack, unpack_at = KEYS, ARGV, redis.call, struct.pack, struct.unpack
 
 local FOREVER = 2 ^ 51
 
+local OPERATION, TERMS = '<BHBHHddI4B', '<BBdddd'
 -- The reply holds the time, and then one answer for each operation.
 -- `codec.rs` is the other end of every format.
 local ANSWER = '<BHddd'
-local ALLOWED, SPENT, HELD, LATER, BANNED, NEVER_FITS, FOREIGN = 0, 1, 2, 3, 4, 5, 6
+local ALLOWED, SPENT, HELD, LATER, BANNED, NEVER_FITS, FOREIGN, SURPLUS = 0, 1, 2, 3, 4, 5, 6, 7
 local NO_WAIT = -1
 -- The answer to an operation that claims thresholds is followed by a bit for each that it has won.
 local MARKS, FOREIGN_MARKS = '<i4', -1

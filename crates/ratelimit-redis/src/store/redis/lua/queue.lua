@@ -4,6 +4,8 @@
 -- what comes free next, and later processes must leave that much. Once a claim is used up, its
 -- process starts again at the back. A claim spends nothing, and lapses if its process does not come.
 -- The memory store serves one process, so the Rust engine has the pause but no claims.
+--
+-- The start of a pause is stored as a claim of nothing that lapses then.
 local function queues()
   local TAG, HEADER, HEADER_SIZE = 0x87, '<BI7', 8
   -- The process, the cost of its next take, the amount claimed, when that lapses, and whether the
@@ -33,8 +35,7 @@ local function queues()
     local lacking = account.used + math.min(beyond, 0)
     local time = lacking > 0 and terms.meter.frees(account, lacking) or now
     if beyond <= 0 then return time end
-    local period = terms.ends and terms.ends - terms.starts or terms.period
-    return math.min(time + math.ceil(beyond * period / terms.count), now + FOREVER)
+    return math.min(time + math.ceil(beyond * terms.period / terms.count), now + FOREVER)
   end
 
   -- Cuts each claim to an equal share of the capacity, but never below its next take.
@@ -64,7 +65,11 @@ local function queues()
       queue.pause_left = math.max(paused_until - now, 0)
       for at = HEADER_SIZE + 1, #value, CLAIM_SIZE do
         local process, cost, amount, lapses, was_refused = unpack_at(CLAIM, value, at)
-        if lapses > now then
+        -- A step back of the clock at most doubles a pause, and ends the claims that it would prolong.
+        if amount == 0 then
+          queue.paused_at = lapses
+          if lapses - now > math.max(SMALL_STEP, paused_until - lapses) then queue.pause_left, queue.changed = 0, true end
+        elseif lapses > now and lapses - now <= 2 * terms.max_wait + SMALL_STEP then
           queue.claims[#queue.claims + 1] =
             { process = process, cost = cost, amount = amount, lapses = lapses, was_refused = was_refused == 1 }
         end
@@ -125,7 +130,7 @@ local function queues()
     end,
 
     pause = function(queue, length)
-      if length > queue.pause_left then queue.pause_left, queue.changed = length, true end
+      if length > queue.pause_left then queue.pause_left, queue.paused_at, queue.changed = length, now, true end
     end,
 
     reset = function(queue)
@@ -139,6 +144,7 @@ local function queues()
         parts[index + 1] = pack(CLAIM, claim.process, claim.cost, claim.amount, claim.lapses, claim.was_refused and 1 or 0)
         expires = math.max(expires, claim.lapses)
       end
+      if queue.pause_left > 0 then parts[#parts + 1] = pack(CLAIM, 0, 0, 0, queue.paused_at or now, 0) end
       if expires == 0 then return call('DEL', queue.name) end
       call('SET', queue.name, table.concat(parts), 'PXAT', millis(expires))
     end,

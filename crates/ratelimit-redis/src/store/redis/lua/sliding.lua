@@ -15,18 +15,19 @@ local function sliding_counter()
   end
 
   -- A count goes by the latest time that it can be from, which also suits a changed period.
-  local function place(account, count, latest)
+  local function place(account, count, latest, most)
     if latest >= account.start then
-      account.current = math.min(account.current + count, MAX_USED)
+      account.current = math.min(account.current + count, most or MAX_USED)
     elseif latest + account.terms.period >= account.start then
-      account.previous = math.min(account.previous + count, MAX_USED)
+      account.previous = math.min(account.previous + count, most or MAX_USED)
     end
   end
 
   return {
-    load = function(terms, key)
-      local value = read_string(key)
-      local account = { terms = terms, key = key, used = 0, change = false, since = 0, updated = 0, start = 0, current = 0, previous = 0 }
+    stamp_at = 9,
+
+    decode = function(terms, value, most)
+      local account = { terms = terms, key = 0, used = 0, changed = false, since = 0, updated = 0, start = 0, current = 0, previous = 0, peak = 0 }
       if not value then
         restart(account, now)
         return account
@@ -34,9 +35,12 @@ local function sliding_counter()
       if #value ~= SIZE then return nil end
       local tag, since, updated, start, current, previous = unpack_at(FORMAT, value)
       if tag ~= TAG then return nil end
+      -- Windows of two periods can end together.
+      account.is_misaligned = start ~= updated - updated % terms.period or nil
       restart(account, math.max(updated, now))
-      place(account, current, updated)
-      place(account, previous, start - 1)
+      place(account, current, updated, most)
+      place(account, previous, start - 1, most)
+      account.peak = math.max(account.current, account.previous)
       weigh(account)
       if account.used > 0 then account.since = since end
       return account
@@ -70,9 +74,9 @@ local function sliding_counter()
       restart(account, now)
     end,
 
-    write = function(account, expiry)
+    encode = function(account)
       local value = pack(FORMAT, TAG, account.since, account.updated, account.start, account.current, account.previous)
-      call('SET', KEYS[account.key], value, 'PXAT', expiry)
+      return value, math.max(account.current, account.previous)
     end,
   }
 end

@@ -7,7 +7,7 @@ local function window_now(value, period)
   if #value ~= WINDOW_SIZE then return end
   local tag, opened, used = unpack_at(WINDOW, value)
   if tag ~= WINDOW_TAG then return end
-  if now >= opened + period then return now, 0 end
+  if used == 0 or now >= opened + period then return now, 0 end
   return opened, used
 end
 
