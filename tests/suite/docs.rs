@@ -63,9 +63,19 @@ fn every_policy_block_is_a_valid_policy() {
                 .iter()
                 .any(|table| block.contains(table));
             if info == "toml" && is_policy {
-                let gate = block
-                    .parse()
-                    .and_then(|policy: Policy| Gate::new(policy.store().memory()?, policy));
+                // A block that shows only some rules leaves the proxies to the rest of its file.
+                let is_whole = block.contains("[store]") || block.contains("[http]");
+                let gate = block.parse().and_then(|policy: Policy| {
+                    let limiter = policy.store().memory()?;
+                    Gate::new(
+                        limiter,
+                        if is_whole {
+                            policy
+                        } else {
+                            policy.trusted_hops(0)
+                        },
+                    )
+                });
                 gate.unwrap_or_else(|error| panic!("{page}: {error}\n{block}"));
                 checked += 1;
             }

@@ -47,7 +47,7 @@ async fn serve(stack: &Stack, rule: Rule) -> GrpcClient {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let server = Server::builder()
-        .layer(RateLimitLayer::new(stack.limiter(), [rule]))
+        .layer(RateLimitLayer::from(stack.gate([rule])))
         .add_routes(Router::new().route(ECHO, post(method)).into())
         .add_service(tonic_health::server::health_reporter().1)
         .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));

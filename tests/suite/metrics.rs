@@ -8,7 +8,7 @@ use tower_ratelimit_redis::{Limit, Limiter, Quota};
 async fn a_recorder_on_the_older_facade_gets_the_metrics() {
     let recorder = PrometheusBuilder::new().install_recorder().unwrap();
     let redis = Redis::start();
-    let limiter = Limiter::redis(redis.url()).unwrap();
+    let limiter = Limiter::redis(redis.url(), "ratelimit").unwrap();
     limiter.ready().await.unwrap();
     let limit = Limit::new("older", Quota::per_day(2));
     for _ in 0..3 {

@@ -124,7 +124,7 @@ async fn the_inner_services_error_passes_through(stack: Stack) {
 }
 
 async fn bare_hyper_supplies_the_peer_as_an_extension(stack: Stack) {
-    let layer = RateLimitLayer::new(stack.limiter(), [Rule::new("api", Quota::per_day(1))]);
+    let layer = RateLimitLayer::from(stack.gate([Rule::new("api", Quota::per_day(1))]));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let client = Client(listener.local_addr().unwrap());
     tokio::spawn(async move {

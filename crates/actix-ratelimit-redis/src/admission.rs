@@ -8,8 +8,8 @@ use actix_web::{
     dev::{Extensions, Payload},
 };
 use ratelimit_http::{
-    AdmissionInfo,
-    internal::{ResponseGuard, missing_admission},
+    AdmissionInfo, Caller, Gate, RuleCheck,
+    internal::{ResponseGuard, admit_for_test, missing_admission},
 };
 
 use crate::Rejection;
@@ -44,6 +44,44 @@ use crate::Rejection;
 pub struct Admission(AdmissionInfo);
 
 impl Admission {
+    /// Checks a rule by its name, for a limit that needs what only the handler knows: a cost or a uid
+    /// from the body. It is the middleware's own check, with the caller's tier and any override. Make
+    /// the rule [`by_name`](crate::Rule::by_name), or give it [`Uid::app`](crate::Uid::app).
+    ///
+    /// Return the rejection with `?`, and it goes through `on_rejection`.
+    ///
+    /// ```
+    /// use actix_ratelimit_redis::{Admission, Gate, Limiter, Quota, Rejection, Rule, Uid};
+    ///
+    /// async fn send_code(admission: Admission, phone: String) -> Result<&'static str, Rejection> {
+    ///     admission.check("sms").uid(&phone).await?;
+    ///     Ok("sent")
+    /// }
+    ///
+    /// # #[actix_web::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let gate = Gate::new(Limiter::memory(), [Rule::new("sms", Quota::per_hour(1)).per(Uid::app())])?;
+    /// let admission = Admission::for_test(&gate, "POST /code", None).await?;
+    /// assert!(send_code(admission.clone(), "+15550100".into()).await.is_ok());
+    /// assert!(send_code(admission, "+15550100".into()).await.is_err());
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn check<'a>(&'a self, rule: &'a str) -> RuleCheck<'a, Rejection> {
+        RuleCheck::new(&self.0, rule, Rejection::of_handler)
+    }
+
+    /// Admits a request such as `POST /login` with no server, for the unit test of a handler. It comes
+    /// from 127.0.0.1, and has no headers.
+    pub async fn for_test(
+        gate: &Gate,
+        request: &str,
+        caller: Option<Caller>,
+    ) -> Result<Self, Rejection> {
+        let admission = admit_for_test(gate, request, caller).await;
+        admission.map(Self).map_err(Rejection::new)
+    }
+
     /// Adds the handler's admission to a request. It includes and replaces an outer middleware's.
     #[inline]
     pub(crate) fn insert(guard: &mut ResponseGuard, extensions: &mut Extensions) {
@@ -66,6 +104,6 @@ impl FromRequest for Admission {
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let admission = request.extensions().get().cloned();
-        ready(admission.ok_or_else(|| Rejection(missing_admission())))
+        ready(admission.ok_or_else(|| Rejection::new(missing_admission())))
     }
 }

@@ -1,13 +1,14 @@
 use std::{
     cell::Cell,
-    fmt, mem,
+    fmt,
     pin::Pin,
     rc::Rc,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use actix_web::{
-    Error, HttpMessage,
+    Error, HttpMessage, HttpResponse,
     body::{BodySize, EitherBody, MessageBody},
     dev::{Service, ServiceRequest, ServiceResponse},
     http::Method,
@@ -15,10 +16,13 @@ use actix_web::{
 use pin_project_lite::pin_project;
 use ratelimit_http::{
     RejectionInfo,
-    internal::{Admitting, ResponseGuard},
+    internal::{Deciding, ResponseGuard},
 };
 
-use crate::{Admission, Rejection, ResponseBody, headers::Headers, settings::Settings};
+use crate::{
+    Admission, Rejection, ResponseBody, headers::Headers, rejection::OnRejection,
+    settings::Settings,
+};
 
 const POLLED_AGAIN: &str = "polled after completion";
 
@@ -47,14 +51,24 @@ pin_project! {
         S: Service<ServiceRequest>,
     {
         Deciding {
-            admitting: Admitting,
+            admitting: Deciding,
             service: Rc<Shared<S>>,
             request: Option<ServiceRequest>,
         },
         Rejected { response: Option<ServiceResponse> },
-        Handling { #[pin] future: S::Future, guard: ResponseGuard },
-        Settling { result: Option<Result<ServiceResponse<B>, Error>>, guard: ResponseGuard },
+        Handling { #[pin] future: S::Future, guard: Option<ResponseGuard>, on_rejection: Option<Arc<OnRejection>> },
+        Settling { held: Option<(Handled<B>, ResponseGuard)> },
     }
+}
+
+/// What the inner service has answered.
+pub(crate) enum Handled<B> {
+    Response(ServiceResponse<B>),
+    /// What `on_rejection` has made of a handler's rejection.
+    Rejection(ServiceResponse),
+    /// An error's true status is that of its response, which some errors can make only once. So the
+    /// response is made here, and the error hands it on.
+    Error(Error, HttpResponse),
 }
 
 impl<S: Service<ServiceRequest>, B> ResponseFuture<S, B> {
@@ -74,11 +88,16 @@ impl<S: Service<ServiceRequest>, B> State<S, B> {
             Ok(mut guard) => {
                 Admission::insert(&mut guard, &mut request.extensions_mut());
                 let future = service.inner.call(request);
-                Self::Handling { future, guard }
+                let on_rejection = service.settings.on_rejection.clone();
+                Self::Handling {
+                    future,
+                    guard: Some(guard),
+                    on_rejection,
+                }
             }
             Err(info) => {
                 let on_rejection = service.settings.on_rejection.as_deref();
-                let response = Rejection(info).answer(request.request(), on_rejection);
+                let response = Rejection::new(info).answer(request.request(), on_rejection);
                 let response = Some(request.into_response(response));
                 Self::Rejected { response }
             }
@@ -109,24 +128,26 @@ where
                     let response = response.take().expect(POLLED_AGAIN);
                     return Poll::Ready(Ok(response.map_into_right_body()));
                 }
-                Projected::Handling { future, guard } => {
-                    let mut result = ready!(future.poll(cx));
-                    let mut guard = mem::take(guard);
-                    match &mut result {
-                        Ok(response) => on_response(&mut guard, response),
-                        Err(error) => on_error(&mut guard, error),
-                    }
+                Projected::Handling {
+                    future,
+                    guard,
+                    on_rejection,
+                } => {
+                    let mut handled =
+                        Handled::new(ready!(future.poll(cx)), on_rejection.as_deref());
+                    let mut guard = guard.take().expect(POLLED_AGAIN);
+                    handled.report_head(&mut guard);
                     if guard.poll_settled(cx).is_ready() {
-                        return Poll::Ready(result.map(|response| with_guard(response, guard)));
+                        return Poll::Ready(handled.finish(guard));
                     }
-                    let result = Some(result);
-                    State::Settling { result, guard }
+                    State::Settling {
+                        held: Some((handled, guard)),
+                    }
                 }
-                Projected::Settling { result, guard } => {
-                    ready!(guard.poll_settled(cx));
-                    let guard = mem::take(guard);
-                    let response = result.take().expect(POLLED_AGAIN)?;
-                    return Poll::Ready(Ok(with_guard(response, guard)));
+                Projected::Settling { held } => {
+                    ready!(held.as_ref().expect(POLLED_AGAIN).1.poll_settled(cx));
+                    let (handled, guard) = held.take().expect(POLLED_AGAIN);
+                    return Poll::Ready(handled.finish(guard));
                 }
             };
             state.set(next);
@@ -134,14 +155,68 @@ where
     }
 }
 
-fn with_guard<B: MessageBody>(
-    response: ServiceResponse<B>,
-    guard: ResponseGuard,
-) -> ServiceResponse<EitherBody<ResponseBody<B>>> {
-    response.map_body(|_, body| EitherBody::left(ResponseBody::new(body, guard.into_body_guard())))
+impl<B: MessageBody> Handled<B> {
+    #[inline]
+    fn new(result: Result<ServiceResponse<B>, Error>, on_rejection: Option<&OnRejection>) -> Self {
+        match result {
+            Ok(mut response) => {
+                match on_rejection.and_then(|_| Rejection::take_from(response.response_mut())) {
+                    Some(rejection) => {
+                        let answer = rejection.answer(response.request(), on_rejection);
+                        Self::Rejection(response.into_response(answer))
+                    }
+                    None => Self::Response(response),
+                }
+            }
+            Err(error) => {
+                let response = error.error_response();
+                Self::Error(error, response)
+            }
+        }
+    }
+
+    #[inline]
+    fn report_head(&mut self, guard: &mut ResponseGuard) {
+        let response = match self {
+            Self::Response(response) => return report_response(guard, response),
+            Self::Rejection(response) => response.response_mut(),
+            Self::Error(_, response) => response,
+        };
+        guard.on_head(
+            response.status().as_u16(),
+            &Headers(response.headers_mut()),
+            Some(0),
+        );
+    }
+
+    #[inline]
+    fn finish(
+        self,
+        guard: ResponseGuard,
+    ) -> Result<ServiceResponse<EitherBody<ResponseBody<B>>>, Error> {
+        match self {
+            Self::Response(mut response) => {
+                guard.write_headers(&mut Headers(response.headers_mut()));
+                Ok(response.map_body(|_, body| {
+                    EitherBody::left(ResponseBody::new(body, guard.into_body_guard()))
+                }))
+            }
+            Self::Rejection(mut response) => {
+                guard.write_headers(&mut Headers(response.headers_mut()));
+                Ok(response.map_into_right_body())
+            }
+            Self::Error(mut error, mut response) => {
+                guard.write_headers(&mut Headers(response.headers_mut()));
+                let response = Cell::new(Some(response));
+                error.add_response_mapper(move |fresh| response.take().unwrap_or(fresh));
+                Err(error)
+            }
+        }
+    }
 }
 
-fn on_response(guard: &mut ResponseGuard, response: &mut ServiceResponse<impl MessageBody>) {
+#[inline]
+fn report_response(guard: &mut ResponseGuard, response: &mut ServiceResponse<impl MessageBody>) {
     let length = match response.response().body().size() {
         BodySize::None => Some(0),
         BodySize::Sized(length) => Some(length),
@@ -152,17 +227,7 @@ fn on_response(guard: &mut ResponseGuard, response: &mut ServiceResponse<impl Me
     if length.is_some() {
         guard.check_upgrade(response.request().method() == Method::CONNECT, status);
     }
-    guard.on_head(status, &mut Headers(response.headers_mut()), length);
-}
-
-/// An error's true status is that of its response, which some errors can make only once. So the
-/// response is made here, and the error hands it on.
-fn on_error(guard: &mut ResponseGuard, error: &mut Error) {
-    let mut response = error.error_response();
-    let status = response.status().as_u16();
-    guard.on_head(status, &mut Headers(response.headers_mut()), Some(0));
-    let response = Cell::new(Some(response));
-    error.add_response_mapper(move |fresh| response.take().unwrap_or(fresh));
+    guard.on_head(status, &Headers(response.headers_mut()), length);
 }
 
 impl<S: Service<ServiceRequest>, B> fmt::Debug for ResponseFuture<S, B> {

@@ -7,19 +7,19 @@
 //! That closure runs once for each worker, and each limiter has its own connection and memory.
 //!
 //! ```
-//! use actix_ratelimit_redis::{Limiter, Quota, RateLimit, Rule, Uid};
+//! use actix_ratelimit_redis::{Limiter, Policy, Quota, RateLimit, Rule};
 //! use actix_web::{App, test, web};
 //!
 //! # #[actix_web::main]
 //! # async fn main() {
-//! let limiter = Limiter::memory(); // or Limiter::redis("redis://127.0.0.1")?
-//! let rule = Rule::new("api", Quota::per_hour(1)).per(Uid::header("x-api-key"));
+//! let limiter = Limiter::memory(); // or Limiter::redis("redis://127.0.0.1", "shop")?
+//! let policy = Policy::new([Rule::new("api", Quota::per_hour(1))]).trusted_hops(0); // no proxy
 //! let app = App::new()
-//!     .wrap(RateLimit::new(limiter.clone(), [rule]))
+//!     .wrap(RateLimit::new(limiter.clone(), policy))
 //!     .route("/", web::get().to(async || "hello"));
 //!
 //! let app = test::init_service(app).await;
-//! let request = || test::TestRequest::get().insert_header(("x-api-key", "k1")).to_request();
+//! let request = || test::TestRequest::get().peer_addr(([192, 0, 2, 1], 4000).into()).to_request();
 //! assert_eq!(test::call_service(&app, request()).await.status(), 200);
 //! assert_eq!(test::call_service(&app, request()).await.status(), 429);
 //! # }
@@ -54,7 +54,7 @@
 //! | [`Receipt`] | An allowed decision, to refund or settle | [`Settlement`] |
 //! | [`Refusal`] | A refused decision, as an error for `?` | |
 //! | [`Error`] | Why there is no decision | [`ErrorKind`] |
-//! | [`Admission`] | What a handler gets when its request is let through | [`AdmissionInfo`] |
+//! | [`Admission`] | What a handler gets when its request is let through | [`AdmissionInfo`], [`RuleCheck`] |
 //! | [`Rejection`] | The response to a request that is not | [`RejectionInfo`], [`RejectionKind`] |
 //!
 //! # Watch the fleet
@@ -93,7 +93,7 @@ pub use ratelimit_http::{
     ConfigError, Credentials, Decision, DecisionEvent, Error, ErrorKind, FleetStatus, Gate,
     HeaderStyle, HistoryEntry, IfMissing, Limit, Limiter, LimiterBuilder, ManualClock, OnOutage,
     Override, OverrideForAll, OverrideQuota, Policy, ProcessStatus, Quota, Receipt, Refusal,
-    RejectionInfo, RejectionKind, RequestInfo, Rule, RuleStatus, RuleTop, Settlement,
+    RejectionInfo, RejectionKind, RequestInfo, Rule, RuleCheck, RuleStatus, RuleTop, Settlement,
     ThresholdEvent, TopEntry, Uid, UidHandle, UidOrHandle, Usage, Verdict,
 };
 pub use rejection::Rejection;

@@ -57,15 +57,15 @@ impl RateLimit {
         self
     }
 
-    /// Replaces the response to a rejected request, given the request's head. `Retry-After` and the
-    /// rate-limit headers are added to it. A gRPC call keeps its gRPC status.
+    /// Replaces the response to a rejected request, given the request's head. The rate-limit headers
+    /// are added to it, and `Retry-After` unless it has one. A gRPC call keeps its gRPC status.
     ///
     /// ```
-    /// # use actix_ratelimit_redis::{Limiter, Quota, RateLimit, Rule};
+    /// # use actix_ratelimit_redis::{Limiter, Policy, Quota, RateLimit, Rule};
     /// use actix_web::{HttpResponse, ResponseError};
     ///
-    /// let rule = Rule::new("api", Quota::per_minute(100));
-    /// let middleware = RateLimit::new(Limiter::memory(), [rule]).on_rejection(|rejection, request| {
+    /// let policy = Policy::new([Rule::new("api", Quota::per_minute(100))]).trusted_hops(0);
+    /// let middleware = RateLimit::new(Limiter::memory(), policy).on_rejection(|rejection, request| {
     ///     if request.path().starts_with("/api/") {
     ///         return rejection.error_response();
     ///     }

@@ -12,30 +12,38 @@ pub(crate) type OnRejection = dyn Fn(&Rejection, &HttpRequest) -> HttpResponse +
 
 /// Why a request goes no further. It turns into the middleware's default response.
 ///
-/// A handler that makes its own check can return one with `?`:
-///
-/// ```
-/// # use actix_ratelimit_redis::{Limit, Limiter, Quota, Rejection};
-/// # use actix_web::ResponseError;
-/// async fn send_code(limiter: &Limiter, phone: &str) -> Result<&'static str, Rejection> {
-///     let codes = Limit::new("sms", Quota::per_hour(1));
-///     limiter.check(&codes, phone).await?.into_result()?;
-///     Ok("sent")
-/// }
-///
-/// # #[actix_web::main]
-/// # async fn main() {
-/// let limiter = Limiter::memory();
-/// assert!(send_code(&limiter, "+15550100").await.is_ok());
-/// let response = send_code(&limiter, "+15550100").await.unwrap_err().error_response();
-/// assert_eq!(response.status(), 429);
-/// assert!(response.headers().contains_key("retry-after"));
-/// # }
-/// ```
+/// A handler's [check](crate::Admission::check) gives one, and so do a [`Refusal`] and an [`Error`]
+/// through `?`.
 #[derive(Debug, Clone)]
-pub struct Rejection(pub(crate) RejectionInfo);
+pub struct Rejection {
+    info: RejectionInfo,
+    is_handlers: bool,
+}
+
+/// In the response to a handler's rejection, for the middleware to find.
+struct HandlersRejection(RejectionInfo);
 
 impl Rejection {
+    pub(crate) fn new(info: RejectionInfo) -> Self {
+        Self {
+            info,
+            is_handlers: false,
+        }
+    }
+
+    pub(crate) fn of_handler(info: RejectionInfo) -> Self {
+        Self {
+            info,
+            is_handlers: true,
+        }
+    }
+
+    /// The handler's rejection that `response` is the default answer to, if it is one.
+    pub(crate) fn take_from<B>(response: &mut HttpResponse<B>) -> Option<Self> {
+        let HandlersRejection(info) = response.extensions_mut().remove()?;
+        Some(Self::new(info))
+    }
+
     /// 429, 400, 403, 503 or 500, by its [kind](RejectionInfo::kind).
     pub fn status(&self) -> StatusCode {
         StatusCode::from_u16(status_number(self)).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
@@ -69,6 +77,11 @@ impl ResponseError for Rejection {
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::with_body(self.status(), ());
         let body = write_problem(self, &mut Headers(response.headers_mut()));
+        if self.is_handlers {
+            response
+                .extensions_mut()
+                .insert(HandlersRejection(self.info.clone()));
+        }
         response.set_body(BoxBody::new(body))
     }
 }
@@ -77,25 +90,25 @@ impl Deref for Rejection {
     type Target = RejectionInfo;
 
     fn deref(&self) -> &RejectionInfo {
-        &self.0
+        &self.info
     }
 }
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
-        Self(refusal.into())
+        Self::new(refusal.into())
     }
 }
 
 impl From<Error> for Rejection {
     fn from(error: Error) -> Self {
-        Self(error.into())
+        Self::new(error.into())
     }
 }
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.info.fmt(f)
     }
 }
 

@@ -20,7 +20,7 @@ impl RateLimit {
     /// }
     ///
     /// // The route is excepted, so that asking is free.
-    /// let policy = Policy::new([Rule::new("api", Quota::per_hour(60))]).except(["/rate_limit"]);
+    /// let policy = Policy::new([Rule::new("api", Quota::per_hour(60))]).trusted_hops(0).except(["/rate_limit"]);
     /// let limits = RateLimit::new(Limiter::memory(), policy);
     /// let app = App::new()
     ///     .wrap(limits.clone())
@@ -35,6 +35,6 @@ impl RateLimit {
             &self.0.gate,
             &View::new(request, self.0.find_caller.as_deref()),
         );
-        async { usages.await.map_err(Rejection) }
+        async { usages.await.map_err(Rejection::new) }
     }
 }

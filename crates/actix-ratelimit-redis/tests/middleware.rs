@@ -131,7 +131,9 @@ async fn a_slot_rides_in_the_body_even_when_that_is_boxed() {
 #[actix_web::test]
 async fn the_last_chunk_waits_until_redis_has_freed_the_slot() {
     let redis = Redis::start();
-    let limiter = Limiter::builder().timeout(Duration::from_secs(60));
+    let limiter = Limiter::builder()
+        .prefix("ratelimit")
+        .timeout(Duration::from_secs(60));
     let limiter = limiter.redis(redis.url()).unwrap();
     let exports = Rule::new("api", Quota::concurrency(1)).per(Uid::global());
     let app = App::new().wrap(RateLimit::new(limiter, [exports]));

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use ratelimit_http::{
     Algorithm, Error, Limiter, Quota,
-    internal::{RuleSummary, describe_span, excess, findings, summaries, warnings},
+    internal::{Internals, RuleSummary, describe_span, excess, summaries, warnings},
 };
 use serde::Serialize;
 
@@ -69,6 +69,11 @@ struct RedisReport {
 pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
     let rules = context.rules()?;
     let policy = rules.policy();
+    if context.has_redis() && context.file().is_some() && context.stated_prefix().is_none() {
+        return Err(Exit::BadFile.because(
+            "a limiter on Redis needs a prefix; add `prefix = \"shop\"` under [store], with your service's name, or pass the --prefix that your code sets",
+        ));
+    }
     let limiter = context.has_redis().then(|| context.limiter()).transpose()?;
     let redis = limiter.map(|limiter| store::block_on(RedisReport::new(limiter)));
     let mut report = Report {
@@ -102,7 +107,7 @@ impl RedisReport {
     async fn new(limiter: &Limiter) -> Self {
         let found: Result<_, Error> = async {
             limiter.ready().await?;
-            findings(limiter).await
+            Internals(limiter).findings().await
         }
         .await;
         let error = found.as_ref().err().map(Error::to_string);
@@ -157,6 +162,7 @@ pub(crate) fn options(rule: &RuleSummary<'_>) -> Vec<String> {
     let words = [
         (!rule.when.is_empty()).then(|| format!("when {}", rule.when.join(" and "))),
         (!rule.unless.is_empty()).then(|| format!("unless {}", rule.unless.join(" or "))),
+        (rule.by_name && rule.uid != [["app"]]).then(|| "by name".into()),
         rule.ignore_case.then(|| "ignore case".into()),
         options.reveal_uids.then(|| "reveal uids".into()),
         (rule.ipv4_prefix < 32).then(|| format!("IPv4 by /{}", rule.ipv4_prefix)),

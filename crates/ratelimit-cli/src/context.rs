@@ -2,13 +2,15 @@
 
 use std::{cell::OnceCell, path::PathBuf};
 
-use ratelimit_http::{FleetStatus, Limiter, Policy};
+use ratelimit_http::{FleetStatus, Limiter, Policy, internal::policy_summary};
 
 use crate::{
     failure::{Exit, Failure},
     rules::Rules,
     store,
 };
+
+const DEFAULT_PREFIX: &str = "ratelimit";
 
 #[derive(clap::Args)]
 pub(crate) struct Shared {
@@ -64,6 +66,13 @@ impl Context {
         self.url.is_some()
     }
 
+    /// The option's, or else the file's.
+    pub(crate) fn stated_prefix(&self) -> Option<&str> {
+        self.prefix
+            .as_deref()
+            .or_else(|| policy_summary(self.file()?).prefix)
+    }
+
     /// A limiter on the servers' Redis, with their prefix and secret.
     pub(crate) fn limiter(&self) -> Result<&Limiter, Failure> {
         if let Some(limiter) = self.limiter.get() {
@@ -73,10 +82,8 @@ impl Context {
             Exit::BadArguments
                 .because("this command needs Redis; pass --redis URL or set REDIS_URL")
         })?;
-        let mut settings = self.file().map_or_else(Limiter::builder, Policy::store);
-        if let Some(prefix) = &self.prefix {
-            settings = settings.prefix(prefix);
-        }
+        let settings = self.file().map_or_else(Limiter::builder, Policy::store);
+        let settings = settings.prefix(self.stated_prefix().unwrap_or(DEFAULT_PREFIX));
         let limiter = store::open(settings, url)?;
         Ok(self.limiter.get_or_init(|| limiter))
     }

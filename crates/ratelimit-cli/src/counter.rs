@@ -2,7 +2,7 @@
 
 use ratelimit_http::{
     Limit, Limiter,
-    internal::{Operator, RuleSummary},
+    internal::{Operator, RuleSummary, is_same_tier},
 };
 
 use crate::{
@@ -117,7 +117,11 @@ fn run(
 
 fn check_tier(rule: &RuleSummary<'_>, tier: &str, action: Action) -> Result<(), String> {
     let name = rule.name;
-    match rule.tiers.iter().find(|(listed, _)| listed == tier) {
+    match rule
+        .tiers
+        .iter()
+        .find(|(listed, _)| is_same_tier(listed, tier))
+    {
         Some((_, None)) if !matches!(action, Action::Inspect) => Err(format!(
             "the tier {tier:?} is unlimited, so {name:?} does not count it; leave out --tier"
         )),

@@ -6,6 +6,7 @@
 mod error;
 mod log_limit;
 mod quota;
+mod share;
 mod sync;
 mod time;
 mod verdict;
@@ -29,5 +30,6 @@ pub mod internal {
         MAX_AMOUNT, MAX_SPAN, Refill, Spec, checked_amount, checked_span, describe_span,
         parse_duration, parse_rate,
     };
+    pub use crate::share::Share;
     pub use crate::sync::{lock, unpoisoned};
 }

@@ -63,6 +63,10 @@ pub fn describe() {
             "ratelimit_local_decisions_total",
             "Decisions of a rule with a tolerance that did not wait for Redis"
         );
+                metrics::describe_counter!(
+            "ratelimit_rejections_total",
+            "Rejected requests by cause: refused, bad-uid, blocked, unavailable or misconfigured"
+        );
         metrics::describe_gauge!("ratelimit_redis_outage", "Redis nodes that are in an outage");
         metrics::describe_histogram!(
             "ratelimit_redis_latency_seconds",

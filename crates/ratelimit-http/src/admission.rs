@@ -1,8 +1,11 @@
-use std::{fmt, iter, sync::Arc};
+use std::{fmt, sync::Arc};
 
-use ratelimit_redis::{Error, Receipt, Usage};
+use ratelimit_redis::{Error, Receipt, Usage, internal::SharedReceipt};
 
-use crate::{RejectionInfo, charges::LayerCharges};
+use crate::{
+    RejectionInfo,
+    charges::{Held, LayerCharges},
+};
 
 /// What the middleware charged a request that it let through, apart from any framework. Each
 /// middleware's `Admission` dereferences to it.
@@ -12,14 +15,15 @@ use crate::{RejectionInfo, charges::LayerCharges};
 ///
 /// A rule may not have applied to a request, as for an unlimited tier. The methods that name a rule
 /// then do nothing, and say so.
-#[derive(Clone, Default)]
-pub struct AdmissionInfo(pub(crate) Option<Arc<LayerCharges>>);
+#[derive(Clone)]
+pub struct AdmissionInfo(pub(crate) Arc<LayerCharges>);
 
 impl AdmissionInfo {
     /// Where the request's uids stood after it was charged: one for each rule that applied, shadows
-    /// included, from the outermost layer in.
+    /// included, from the outermost layer in. It has the handler's latest check of each rule, until
+    /// the response's head is sent.
     pub fn usages(&self) -> &[Usage] {
-        self.0.as_ref().map_or(&[], |layer| layer.all_usages())
+        self.0.all_usages()
     }
 
     /// Whether the [outage setting](crate::OnOutage) admitted the request in place of Redis.
@@ -29,19 +33,20 @@ impl AdmissionInfo {
 
     /// The uid that a rule counted the request against, as the limiter spells it.
     pub fn uid(&self, rule: &str) -> Option<&[u8]> {
-        self.charges(rule)
-            .next()
-            .map(|(layer, index)| layer.receipt.uid(index))
+        let mut usages = self.usages().iter();
+        usages
+            .rfind(|usage| usage.limit().name() == rule)
+            .map(SharedReceipt::uid)
     }
 
     /// Reports what the request really cost a rule. A surplus is refunded, and a shortfall is
     /// charged even past the limit. The response does not end before the counter has changed.
     ///
-    /// A charge is settled once. Returns whether there was one left to settle.
+    /// A charge is settled once, and of several checks of a rule it is the latest. Returns whether there was one left to settle.
     pub fn settle(&self, rule: &str, real_cost: u64) -> bool {
         let mut settled = false;
-        for (layer, index) in self.charges(rule) {
-            settled |= layer.settle(index, real_cost);
+        for (layer, receipt, index) in self.charges(rule) {
+            settled |= layer.settle(&receipt, index, real_cost);
         }
         settled
     }
@@ -55,14 +60,14 @@ impl AdmissionInfo {
     /// whether the rule applied.
     pub async fn reset(&self, rule: &str) -> Result<bool, Error> {
         let charges: Vec<_> = self.charges(rule).collect();
-        for (layer, index) in &charges {
-            layer.reset(*index).await?;
+        for (layer, receipt, index) in &charges {
+            layer.reset(receipt, *index).await?;
         }
         Ok(!charges.is_empty())
     }
 
     /// Takes over the request's concurrency slots and lent tokens, which the end of the response
-    /// would otherwise free. They are held until you drop the receipts, one for each layer that
+    /// would otherwise free. They are held until you drop the receipts, one for each check that
     /// held any.
     ///
     /// Use it for work that outlives the response, such as a WebSocket: call it before the handler
@@ -70,24 +75,18 @@ impl AdmissionInfo {
     /// and so does a call after the response has ended.
     #[must_use = "dropping the receipts frees the slots"]
     pub fn take_slots(&self) -> Vec<Receipt> {
-        self.layers()
-            .filter_map(|layer| layer.receipt.take_slots())
+        self.0
+            .layers()
+            .flat_map(LayerCharges::receipts)
+            .filter_map(|receipt| receipt.take_slots())
             .collect()
     }
 
-    /// From the innermost layer out.
-    fn layers(&self) -> impl Iterator<Item = &LayerCharges> {
-        iter::successors(self.0.as_deref(), |layer| layer.outer())
-    }
-
-    /// Each layer that has this rule, with the index of its usage. Stacked layers may use the same name.
-    fn charges(&self, rule: &str) -> impl Iterator<Item = (&LayerCharges, usize)> {
-        self.layers().filter_map(move |layer| {
-            let mut usages = layer.receipt.usages().iter();
-            Some((
-                layer,
-                usages.position(|usage| usage.limit().name() == rule)?,
-            ))
+    /// Each layer's latest charge of this rule. Stacked layers may use the same name.
+    fn charges(&self, rule: &str) -> impl Iterator<Item = (&LayerCharges, Held<'_>, usize)> {
+        self.0.layers().filter_map(move |layer| {
+            let (receipt, index) = layer.latest(rule)?;
+            Some((layer, receipt, index))
         })
     }
 }

@@ -51,7 +51,7 @@ impl Caller {
         self
     }
 
-    /// Sets the tier. A rule that does not list it applies its own quota.
+    /// Sets the tier, whose case does not count. A rule that does not list it applies its own quota.
     #[must_use]
     pub fn tier(mut self, tier: impl Into<String>) -> Self {
         self.tier = Some(tier.into());
@@ -83,6 +83,15 @@ impl Caller {
 
     pub(crate) fn effective_tier(&self) -> Option<&str> {
         self.get_tier().or(self.id.is_empty().then_some(ANONYMOUS))
+    }
+
+    /// A copy with only what chooses a quota.
+    pub(crate) fn without_identity(&self) -> Self {
+        Self {
+            tier: Some(self.effective_tier().unwrap_or_default().into()),
+            quotas: self.quotas.clone(),
+            ..Self::new("")
+        }
     }
 
     /// The names of the rules under which it has its own quota.

@@ -7,7 +7,7 @@ use ratelimit_redis::{
     internal::{Operator, Setting, Subject, UidRef, invalid, limit_options},
 };
 
-use crate::{Gate, gate::no_such_rule};
+use crate::{Gate, client_ip::Trust, gate::no_such_rule};
 
 impl Gate {
     /// Gives one uid another quota under a rule, on every process, for `duration` or for good with
@@ -83,7 +83,7 @@ impl Gate {
             .rule(rule)
             .ok_or_else(|| no_such_rule(rule))
             .and_then(|own| {
-                let limit = tier.map_or(Some(&own.limit), |tier| Some(&own.tiers.get(tier)?.limit));
+                let limit = tier.map_or(Some(&own.limit), |tier| Some(&own.tier(tier)?.limit));
                 let unknown = || {
                     invalid(format_args!(
                         "{rule:?} has no tier {:?}; give one that it lists, or none",
@@ -125,8 +125,14 @@ impl Gate {
     /// Refuses an address, or a range such as `203.0.113.0/24`, with 403 on every route that the
     /// policy does not except, for `duration` or for good with `None`.
     pub fn block(&self, range: &str, duration: impl Into<Option<Duration>>) -> Change {
+        let subject = match self.0.policy.load().proxies.trust {
+            Trust::Unknown => Err(invalid(
+                "the policy cannot tell a client's address, so a block would stop nobody; set its trusted_hops or trusted_proxies",
+            )),
+            _ => Subject::range(range),
+        };
         self.operator()
-            .change(Subject::range(range), Setting::Block(duration.into()))
+            .change(subject, Setting::Block(duration.into()))
     }
 
     /// Ends the [block](Self::block) of exactly this range.

@@ -2,32 +2,28 @@
 
 use std::{
     collections::BTreeSet,
-    fmt, mem,
+    fmt,
     sync::{Arc, Mutex, PoisonError},
     task::{Context, Poll},
 };
 
-use ratelimit_redis::{Receipt, Usage};
+use ratelimit_redis::{Usage, internal::SharedReceipt};
 
 use crate::{
     AdmissionInfo,
+    by_name::NamedRules,
     charges::LayerCharges,
-    response::{Refunds, ResponseHeaders, ResponseSettings, grpc, write_headers},
+    response::{Refunds, ResponseHeaders, ResponseSettings, grpc},
 };
 
 /// Follows an admitted request to the end of its response. Dropping it keeps the charges, and frees
 /// the slots that the handler has not [taken](AdmissionInfo::take_slots).
 ///
 /// An adapter reports the head, and then the body if [that is needed](Self::into_body_guard). It
-/// waits for [`poll_settled`](Self::poll_settled) before it sends the head and before it sends the
-/// last frame, so that the client's next request meets the right counts.
-#[derive(Default)]
+/// waits for [`poll_settled`](Self::poll_settled) before it [writes the headers](Self::write_headers)
+/// and before it sends the last frame, so that the client's next request meets the counts it was told.
 pub struct ResponseGuard {
-    /// `None` if no rule applied.
-    layer: Option<Arc<LayerCharges>>,
-    /// Whether the request got slots that this guard has not freed. Most get none, and this saves
-    /// them a lock.
-    may_hold_slots: bool,
+    layer: Arc<LayerCharges>,
     /// The bytes of the body still to come, if that is known.
     unsent: Option<u64>,
     status_is_in_trailers: bool,
@@ -35,12 +31,9 @@ pub struct ResponseGuard {
 
 impl ResponseGuard {
     #[inline]
-    pub(crate) fn new(receipt: Receipt) -> Self {
-        let layer = Arc::new(LayerCharges::new(receipt));
-        let may_hold_slots = layer.receipt.slots().next().is_some();
+    pub(crate) fn new(receipt: SharedReceipt, rules: NamedRules) -> Self {
         Self {
-            may_hold_slots,
-            layer: Some(layer),
+            layer: Arc::new(LayerCharges::new(receipt, rules)),
             unsent: None,
             status_is_in_trailers: false,
         }
@@ -50,39 +43,28 @@ impl ResponseGuard {
     /// Call it once.
     #[inline]
     pub fn admission(&mut self, outer: Option<AdmissionInfo>) -> AdmissionInfo {
-        let Some(layer) = &mut self.layer else {
-            return outer.unwrap_or_default();
-        };
-        if let Some(AdmissionInfo(Some(outer))) = outer
-            && let Some(layer) = Arc::get_mut(layer)
+        if let Some(AdmissionInfo(outer)) = outer
+            && let Some(layer) = Arc::get_mut(&mut self.layer)
         {
-            layer.set_outer(outer);
+            layer.outer = Some(outer);
         }
-        AdmissionInfo(Some(layer.clone()))
+        AdmissionInfo(self.layer.clone())
     }
 
-    /// Refunds by status and adds the headers. `length` is the body's exact length, if it has one.
-    pub fn on_head(
-        &mut self,
-        status: u16,
-        headers: &mut impl ResponseHeaders,
-        length: Option<u64>,
-    ) {
-        let Some(layer) = &self.layer else {
-            return;
-        };
-        if layer
-            .receipt
-            .usages()
-            .iter()
-            .any(|usage| refunds(usage).is_some())
-        {
+    /// Refunds by status. `length` is the body's exact length, if it has one.
+    #[inline]
+    pub fn on_head(&mut self, status: u16, headers: &impl ResponseHeaders, length: Option<u64>) {
+        if self.any_receipt(|receipt| {
+            receipt
+                .usages()
+                .iter()
+                .any(|usage| refunds(usage).is_some())
+        }) {
             match grpc::status_in_head(status, headers) {
                 Some(status) => self.on_status(status),
                 None => self.status_is_in_trailers = true,
             }
         }
-        write_headers(layer.statuses(), headers, false);
         if !self.status_is_in_trailers {
             self.unsent = length.or_else(|| headers.number("content-length"));
             if self.unsent == Some(0) {
@@ -91,16 +73,23 @@ impl ResponseGuard {
         }
     }
 
+    /// Adds the rate-limit headers.
+    #[inline]
+    pub fn write_headers(&self, headers: &mut impl ResponseHeaders) {
+        self.layer.write_headers(headers);
+    }
+
     /// Refunds the rules that do not count this status.
     pub fn on_status(&self, status: u16) {
-        let Some(layer) = &self.layer else {
-            return;
-        };
-        for (index, usage) in layer.receipt.usages().iter().enumerate() {
-            match refunds(usage) {
-                Some(refunds) if refunds.covers(status) => _ = layer.settle(index, 0),
-                Some(_) => layer.receipt.confirm(index),
-                None => {}
+        for receipt in self.layer.receipts() {
+            for (index, usage) in receipt.usages().iter().enumerate() {
+                match refunds(usage) {
+                    Some(refunds) if refunds.covers(status) => {
+                        _ = self.layer.settle(&receipt, index, 0)
+                    }
+                    Some(_) => receipt.confirm(index),
+                    None => {}
+                }
             }
         }
     }
@@ -109,24 +98,24 @@ impl ResponseGuard {
     /// are then freed while the socket is open. Call it before [`on_head`](Self::on_head).
     #[inline]
     pub fn check_upgrade(&self, is_connect: bool, status: u16) {
-        let is_upgrade = status == 101 || (is_connect && (200..300).contains(&status));
-        let Some(layer) = self.layer.as_ref().filter(|_| is_upgrade) else {
-            return;
-        };
-        for usage in layer.receipt.slots() {
-            warn_of_freed_slot(usage.limit().name());
+        if status == 101 || (is_connect && (200..300).contains(&status)) {
+            for receipt in self.layer.receipts() {
+                receipt
+                    .slots()
+                    .for_each(|usage| warn_of_freed_slot(usage.limit().name()));
+            }
         }
     }
 
     /// The guard for the body to carry, if the body has slots to hold, a status in its trailers or
     /// a settlement to wait for. Any `AdmissionInfo` that is still alive may yet start one.
     #[inline]
-    pub fn into_body_guard(mut self) -> Option<Self> {
-        let layer = self.layer.as_mut().filter(|_| self.unsent != Some(0))?;
-        let is_needed = self.may_hold_slots
-            || self.status_is_in_trailers
-            || Arc::get_mut(layer).is_none_or(|layer| layer.has_settlements_in_flight());
-        is_needed.then_some(self)
+    pub fn into_body_guard(self) -> Option<Self> {
+        let is_needed = self.status_is_in_trailers
+            || Arc::strong_count(&self.layer) > 1
+            || self.may_hold_slots()
+            || self.layer.has_settlements_in_flight();
+        (is_needed && self.unsent != Some(0)).then_some(self)
     }
 
     /// Counts a chunk of the body, and returns whether it is the last. A server stops reading a
@@ -144,12 +133,8 @@ impl ResponseGuard {
         if let Some(code) = grpc_status.filter(|_| self.status_is_in_trailers) {
             self.on_status(grpc::http_equivalent(code));
         }
-        if let Some(layer) = self
-            .layer
-            .as_ref()
-            .filter(|_| mem::take(&mut self.may_hold_slots))
-        {
-            layer.release_slots();
+        if self.may_hold_slots() {
+            self.layer.release_slots();
         }
     }
 
@@ -157,12 +142,22 @@ impl ResponseGuard {
     /// fails leaves the charge in place, and is no reason to fail the response.
     #[inline]
     pub fn poll_settled(&self, cx: &mut Context<'_>) -> Poll<()> {
-        (self.layer.as_ref()).map_or(Poll::Ready(()), |layer| layer.poll_settled(cx))
+        self.layer.poll_settled(cx)
     }
 
     /// Whether the end of the response may have slots to free.
+    #[inline]
     pub fn may_hold_slots(&self) -> bool {
-        self.may_hold_slots
+        self.any_receipt(|receipt| receipt.slots().next().is_some())
+    }
+
+    #[inline]
+    fn any_receipt(&self, holds: impl Fn(&SharedReceipt) -> bool) -> bool {
+        if self.layer.is_as_admitted() {
+            holds(&self.layer.receipt)
+        } else {
+            self.layer.receipts().any(|receipt| holds(&receipt))
+        }
     }
 }
 
@@ -175,8 +170,8 @@ impl Drop for ResponseGuard {
     #[inline]
     fn drop(&mut self) {
         // The handler may keep its `AdmissionInfo`, which must not keep the slots.
-        if let Some(layer) = self.layer.as_ref().filter(|_| self.may_hold_slots) {
-            layer.release_slots();
+        if self.may_hold_slots() {
+            self.layer.release_slots();
         }
     }
 }

@@ -11,13 +11,15 @@
 
 mod admission;
 mod admit;
+mod by_name;
 mod caller;
+mod caller_warnings;
 mod changes;
 mod charges;
 mod client_ip;
 mod compile;
 mod condition;
-mod diagnostics;
+
 #[cfg(feature = "policy-file")]
 mod file;
 mod gate;
@@ -35,11 +37,14 @@ mod response;
 mod route;
 mod rule;
 mod select;
+mod snapshots;
+mod test_request;
 mod uid;
 mod usages;
 mod view;
 
 pub use admission::AdmissionInfo;
+pub use by_name::RuleCheck;
 pub use caller::Caller;
 pub use gate::Gate;
 pub use policy::Policy;
@@ -57,19 +62,20 @@ pub mod internal {
 
     #[cfg(feature = "policy-file")]
     pub use crate::file::summary::{
-        PolicySummary, RuleSummary, policy_summary, summaries, warnings, with_rules,
+        PolicySummary, RuleSummary, is_same_tier, policy_summary, summaries, warnings, with_rules,
     };
     pub use crate::{
         admission::missing_admission,
-        admit::{Admitting, admit},
+        admit::{Admitting, Deciding, admit},
         client_ip::parse_address,
         compile::Warning,
         guard::ResponseGuard,
-        published::published_policy,
+        published::{published_policy, sees_addresses},
         response::{
             ResponseHeaders, is_grpc_call, status_number, write_grpc, write_problem,
             write_rejection_headers,
         },
+        test_request::admit_for_test,
         uid::NamedUid,
         usages::usages,
         view::{HeaderValues, RequestView},

@@ -7,7 +7,7 @@ const MAX_INTEGER: u64 = 999_999_999_999_999;
 
 /// Which headers tell a client about its limits. A refusal has `Retry-After` in every style.
 ///
-/// The styles that hold one value report the limit that has the least left.
+/// The styles that hold one value report the limit that has the fewest such requests left.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HeaderStyle {
@@ -21,6 +21,10 @@ pub enum HeaderStyle {
     /// As GitHub sends them: `X-RateLimit-Limit`, `X-RateLimit-Remaining`, and `X-RateLimit-Reset`
     /// in seconds since the Unix epoch.
     XRateLimit,
+    /// As OpenAI sends them, for each rule: `x-ratelimit-limit-RULE`, `x-ratelimit-remaining-RULE`, and
+    /// `x-ratelimit-reset-RULE` with the time until the quota is whole, such as `6m0s`. A rejection has
+    /// OpenAI's error body. Its clients look for rules named `requests` and `tokens`.
+    OpenAi,
     /// No headers.
     None,
 }

@@ -27,9 +27,9 @@ struct PolicyDocument {
     #[serde(serialize_with = "write_rules", skip_deserializing)]
     rules: Vec<Rule>,
     #[serde(skip)]
-    headers: HeaderStyle,
+    headers: Option<HeaderStyle>,
     trusted_proxies: Vec<String>,
-    trusted_hops: u8,
+    trusted_hops: Option<u8>,
     client_ip_header: Option<String>,
     block: Vec<String>,
     exempt: Vec<String>,
@@ -69,6 +69,7 @@ struct RuleDocument {
     ipv4_prefix: Option<u8>,
     ipv6_prefix: Option<u8>,
     ignore_case: bool,
+    by_name: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,6 +98,12 @@ pub fn published_policy(rules: &[&RuleStatus]) -> Policy {
         rules: rules.filter(is_sound).collect(),
         ..shared.unwrap_or_else(|| Policy::new([]))
     }
+}
+
+/// Whether the gate that has this rule can tell a client's address. A limit of the direct API has no gate.
+pub fn sees_addresses(rule: &RuleStatus) -> Option<bool> {
+    let [_, shared] = Publication::read(rule);
+    Some(PolicyDocument::deserialize(shared).ok()?.states_proxies())
 }
 
 fn blank_rule() -> Rule {

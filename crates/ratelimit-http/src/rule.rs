@@ -5,7 +5,7 @@ use ratelimit_redis::{Ban, OnOutage, Quota, internal::LimitOptions};
 use crate::{
     RequestInfo, Uid,
     condition::{Condition, Effect},
-    uid::UidFormat,
+    uid::{Source, UidFormat},
 };
 
 const DEFAULT_IPV4_PREFIX: u8 = 32;
@@ -39,14 +39,12 @@ pub(crate) enum Cost {
 /// take a list add to it on each call.
 ///
 /// ```
-/// # use ratelimit_http::{Gate, Limiter, Quota, Rule, Uid};
+/// # use ratelimit_http::{Gate, Limiter, Policy, Quota, Rule};
 /// # use std::time::Duration;
 /// let login = Rule::new("login", Quota::sliding_log(5, Duration::from_secs(900)))
-///     .per(Uid::ip().and(Uid::header("x-account")))
-///     .ignore_case()
 ///     .routes(["POST /login"])
 ///     .count_status([401, 403]);
-/// assert!(Gate::new(Limiter::memory(), [login]).is_ok());
+/// assert!(Gate::new(Limiter::memory(), Policy::new([login]).trusted_hops(0)).is_ok());
 /// ```
 #[derive(Clone)]
 #[must_use]
@@ -71,6 +69,7 @@ pub struct Rule {
     pub(crate) ipv4_prefix: Option<u8>,
     pub(crate) ipv6_prefix: Option<u8>,
     pub(crate) ignore_case: bool,
+    pub(crate) by_name: bool,
 }
 
 impl Rule {
@@ -97,12 +96,20 @@ impl Rule {
             ipv4_prefix: None,
             ipv6_prefix: None,
             ignore_case: false,
+            by_name: false,
         }
     }
 
     /// Sets whom a request counts against.
     pub fn per(mut self, uid: Uid) -> Self {
         self.uid = uid;
+        self
+    }
+
+    /// Applies the rule only where it is named: by a handler's `Admission::check`, or by a layer's
+    /// [`Gate::only`](crate::Gate::only). A rule with [`Uid::app`] is like this already.
+    pub fn by_name(mut self) -> Self {
+        self.by_name = true;
         self
     }
 
@@ -148,11 +155,11 @@ impl Rule {
     /// Unlike a [closure](Self::when), this costs other requests nothing for each rule.
     ///
     /// ```
-    /// # use ratelimit_http::{Gate, Limiter, Quota, Rule, Uid};
+    /// # use ratelimit_http::{Gate, Limiter, Policy, Quota, Rule, Uid};
     /// let anonymous = Rule::new("anonymous", Quota::per_minute(60))
     ///     .when_one_of(Uid::host(), ["api.example"])
     ///     .unless_present(Uid::caller());
-    /// assert!(Gate::new(Limiter::memory(), [anonymous]).is_ok());
+    /// assert!(Gate::new(Limiter::memory(), Policy::new([anonymous]).trusted_hops(0)).is_ok());
     /// ```
     pub fn when_one_of(self, source: Uid, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.condition(Effect::When, source, Some(owned(values).collect()))
@@ -324,19 +331,22 @@ impl Rule {
         self
     }
 
+    pub(crate) fn is_by_name(&self) -> bool {
+        self.by_name || self.uid.is_app()
+    }
+
+    pub(crate) fn goes_by_address(&self) -> bool {
+        let of_conditions = self.conditions.iter().flat_map(|one| one.source.sources());
+        let mut sources = self.uid.sources().chain(of_conditions);
+        !self.exempt.is_empty() || sources.any(|source| matches!(source, Source::Ip))
+    }
+
     pub(crate) fn uid_format(&self) -> UidFormat {
         UidFormat {
             ipv4_prefix: self.ipv4_prefix.unwrap_or(DEFAULT_IPV4_PREFIX),
             ipv6_prefix: self.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX),
             ignore_case: self.ignore_case,
         }
-    }
-
-    /// Every route that the rule names: to count, to leave out or to give a cost.
-    pub(crate) fn route_texts(&self) -> impl Iterator<Item = &String> {
-        let with_costs = self.route_costs.iter().map(|(route, _)| route);
-        let counted = self.routes.iter().flatten();
-        counted.chain(&self.except).chain(with_costs)
     }
 }
 

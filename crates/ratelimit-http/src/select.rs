@@ -4,62 +4,84 @@ use std::borrow::Cow;
 
 use ratelimit_redis::{
     Check, Limit, Limiter,
-    internal::{InForce, Record},
+    internal::{Internals, Record},
 };
 use smallvec::SmallVec;
 
 use crate::{
-    IfMissing, RejectionInfo, RequestInfo,
+    Caller, IfMissing, RejectionInfo, RequestInfo,
+    by_name::{Client, Found},
     compile::{CompiledPolicy, CompiledRule, RuleRoute},
     never_seen::NeverSeen,
     response::is_grpc_call,
-    route::Route,
-    uid::{Context, UidFault},
+    route::Match,
+    uid::{Context, UidBytes, UidFault},
 };
 
 const HEALTH_SERVICE: &str = "grpc.health.v1.Health";
 
-type Matches<'a> = SmallVec<[(RuleRoute, Option<&'a Route>); 4]>;
+type Matches<'a> = SmallVec<[(RuleRoute, Option<Match<'a>>); 4]>;
 
 impl CompiledPolicy {
-    /// Whether no rule and no block applies to the request's route.
+    /// Whether no block applies to the request's route, and no rule unless a handler names it.
     #[inline]
     pub(crate) fn excepts(&self, request: &RequestInfo<'_>) -> bool {
         self.except.matches_strictly(&request.target)
     }
 
-    /// Fills in the record of a request that is not excepted, in the order of the rules.
+    /// Fills in the record with the rules that the layer `applies`, in their order. What it returns is
+    /// for the rules that the handler may name.
     #[inline]
     pub(crate) fn select(
         &self,
         request: &RequestInfo<'_>,
+        applies: impl Fn(&CompiledRule) -> bool,
         limiter: &Limiter,
         record: &mut Record,
-    ) -> Result<(), RejectionInfo> {
-        // A request with no address passes, so that one block cannot shut out every client.
-        if request.is_from(&self.block) {
-            return Err(RejectionInfo::blocked());
-        }
+    ) -> Result<Option<Box<Client>>, RejectionInfo> {
+        let mut client = None::<Box<Client>>;
         if request.is_from(&self.exempt) {
-            return Ok(());
+            client.get_or_insert_default().is_exempt = true;
+            return Ok(client);
         }
-        self.nesting_warnings.check(request);
         let mut matches = Matches::new();
         self.find_rules(request, &mut matches);
         let selected = matches
             .iter()
-            .try_for_each(|&(RuleRoute { rule, .. }, route)| {
-                self.rules[rule].select(&Context { request, route }, limiter, record)
+            .try_for_each(|&(RuleRoute { rule: position, .. }, route)| {
+                let (rule, context) = (&self.rules[position], &Context { request, route });
+                let is_applied = applies(rule);
+                if !(is_applied || rule.is_by_name) || !rule.covers(context) {
+                    return Ok(());
+                }
+                let (uid, cost) = (|| rule.uid_of(context), || rule.costs.of(request));
+                if rule.is_by_name {
+                    let found = Found {
+                        position,
+                        uid: uid(),
+                        cost: cost(),
+                    };
+                    client.get_or_insert_default().found.push(found);
+                }
+                if !is_applied {
+                    return Ok(());
+                }
+                request
+                    .needs_caller
+                    .set(request.needs_caller.get() || !rule.tiers.is_empty());
+                rule.charge(request.caller(), uid, cost, limiter, record)
             });
         if request.needs_caller.get() {
             self.caller_warnings.caller_needed(request.view);
         }
-        if !record.is_empty()
-            && let Some(caller) = request.caller()
+        selected?;
+        if let Some(caller) = request.caller()
+            && (self.has_tiers || caller.own_quota_rules().next().is_some())
         {
             self.check_own_quotas(caller);
+            client.get_or_insert_default().caller = Some(caller.without_identity());
         }
-        selected
+        Ok(client)
     }
 
     /// Each rule once, with the most specific of its routes.
@@ -67,84 +89,90 @@ impl CompiledPolicy {
         let is_health_check = is_health_check(request);
 
         self.index.for_each_candidate(request, |rule, route| {
-            if !is_health_check || route.is_some_and(|route| route.starts_with(HEALTH_SERVICE)) {
+            if !is_health_check
+                || route.is_some_and(|found| found.route.starts_with(HEALTH_SERVICE))
+            {
                 found.push((rule, route));
             }
         });
         if found.len() > 1 {
-            found.sort_unstable_by_key(|(rule_route, _)| *rule_route);
+            found.sort_by_key(|(rule_route, _)| *rule_route);
             found.dedup_by_key(|(rule_route, _)| rule_route.rule);
         }
     }
 }
 
 impl CompiledRule {
-    fn select(
-        &self,
-        context: &Context<'_, '_>,
-        limiter: &Limiter,
-        record: &mut Record,
-    ) -> Result<(), RejectionInfo> {
+    #[inline]
+    fn covers(&self, context: &Context<'_, '_>) -> bool {
         let request = context.request;
-        if self.except.matches_strictly(&request.target)
-            || request.is_from(&self.exempt)
-            || !self.conditions.iter().all(|one| one.allows_rule(context))
-            || !self.predicates.iter().all(|holds| holds(request))
-        {
-            return Ok(());
-        }
-        match self.charge(context, limiter, record) {
-            Err(_) if self.limit.is_shadow() => Ok(()),
-            result => result,
-        }
+        !self.except.matches_strictly(&request.target)
+            && !request.is_from(&self.exempt)
+            && self.conditions.iter().all(|one| one.allows_rule(context))
+            && self.predicates.iter().all(|holds| holds(request))
     }
 
-    fn charge(
+    #[inline]
+    fn uid_of(&self, context: &Context<'_, '_>) -> Result<UidBytes, UidFault> {
+        self.uid.read(context).map_err(|fault| match fault {
+            UidFault::Missing if context.request.is_preflight() => UidFault::Preflight,
+            fault => fault,
+        })
+    }
+
+    /// Adds its check to the record, for the middleware and for a handler alike.
+    #[inline]
+    pub(crate) fn charge(
         &self,
-        context: &Context<'_, '_>,
+        caller: Option<&Caller>,
+        uid: impl FnOnce() -> Result<UidBytes, UidFault>,
+        cost: impl FnOnce() -> Option<u64>,
         limiter: &Limiter,
         record: &mut Record,
     ) -> Result<(), RejectionInfo> {
-        let request = context.request;
-        if !self.tiers.is_empty() {
-            request.needs_caller.set(true);
-        }
         // In an unlimited tier, the rule counts only under an override.
-        let limit = self.resolve_for(request)?;
-        if limit.is_none() && !InForce::of(limiter).may_have_overrides() {
-            return Ok(());
-        }
-        let uid = self.uid.read(context);
+        let limit = match self.resolve_for(caller) {
+            Err(_) if self.limit.is_shadow() => return Ok(()),
+            Ok(None) if !Internals(limiter).in_force().may_have_overrides() => return Ok(()),
+            limit => limit?,
+        };
+        let uid = uid();
         let uid = match &uid {
             Ok(uid) => uid,
             Err(UidFault::Missing | UidFault::NoAddress) if limit.is_none() => return Ok(()),
-            // A browser sends no credentials with a preflight.
-            Err(UidFault::Missing) if request.is_preflight() => return Ok(()),
-            Err(UidFault::Missing)
-                if self.if_missing == IfMissing::Skip || self.limit.is_shadow() =>
-            {
-                self.note_missing_uid();
-                return Ok(());
-            }
-            Err(UidFault::Missing) => return Err(RejectionInfo::missing_uid(&self.uid.needs())),
-            Err(UidFault::Ambiguous(source)) => return Err(RejectionInfo::ambiguous_uid(source)),
-            Err(UidFault::NoAddress) => return Err(RejectionInfo::misconfigured()),
+            Err(fault) => return self.without_uid(fault),
         };
         self.uid_seen.hit();
-        let check = |limit| Check::new(limit, uid).cost_or_free(self.costs.of(request));
+        let check = |limit| Check::new(limit, uid).cost_or_free(cost());
         match &limit {
             Some(limit) => record.push(limiter, check(limit)),
-            None => record.push_if_overridden(limiter, check(self.unlimited(request.caller()))),
+            None => record.push_if_overridden(limiter, check(self.unlimited(caller))),
         }
         Ok(())
+    }
+
+    /// Skips the request, or rejects it.
+    fn without_uid(&self, fault: &UidFault) -> Result<(), RejectionInfo> {
+        let is_shadow = self.limit.is_shadow();
+        match fault {
+            UidFault::Missing if self.if_missing == IfMissing::Skip || is_shadow => {
+                self.note_missing_uid();
+                Ok(())
+            }
+            UidFault::Preflight => Ok(()),
+            _ if is_shadow => Ok(()),
+            UidFault::Missing => Err(RejectionInfo::missing_uid(&self.uid.needs())),
+            UidFault::Ambiguous(source) => Err(RejectionInfo::ambiguous_uid(source)),
+            UidFault::NoAddress => Err(RejectionInfo::misconfigured()),
+        }
     }
 
     #[inline]
     pub(crate) fn resolve_for(
         &self,
-        request: &RequestInfo<'_>,
+        caller: Option<&Caller>,
     ) -> Result<Option<Cow<'_, Limit>>, RejectionInfo> {
-        self.resolve(request.caller()).map_err(|error| {
+        self.resolve(caller).map_err(|error| {
             tracing::error!(
                 target: "ratelimit_redis",
                 rule = self.name(),

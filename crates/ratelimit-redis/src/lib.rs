@@ -6,7 +6,7 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let limiter = Limiter::memory(); // or Limiter::redis("redis://127.0.0.1")?
+//! let limiter = Limiter::memory(); // or Limiter::redis("redis://127.0.0.1", "shop")?
 //! let codes = Limit::new("sms", Quota::sliding_log(1, Duration::from_secs(900)));
 //!
 //! assert!(limiter.check(&codes, "+15550100").await?.is_allowed());
@@ -112,9 +112,14 @@ pub use self::{
 #[doc(hidden)]
 pub mod internal {
     pub use ratelimit_core::internal::*;
+    #[cfg(feature = "metrics")]
+    pub use ratelimit_core::metrics;
 
     pub use crate::{
-        answer::{error::invalid, receipt::SharedReceipt},
+        answer::{
+            error::invalid,
+            shared::{Settling, SharedReceipt},
+        },
         check::{Checking, Record},
         fleet::{
             overrides::{InForce, Setting, Subject, history::MAX_NOTE},
@@ -124,9 +129,7 @@ pub mod internal {
             LimitOptions, audience::Audience, extension::Extension, limit_options, limit_with,
             tolerance::excess,
         },
-        limiter::{
-            Operator, evictions, findings, has_threshold_hook, overrides_loaded, set_auto_instances,
-        },
+        limiter::{Internals, Operator, Settings},
         support::clock::next_wake,
         transport::Findings,
         uid::{

@@ -24,13 +24,18 @@ pin_project! {
     pub struct ResponseBody<B> {
         #[pin]
         source: Either<B, OwnBody>,
-        // `None` once there is nothing left to free or to wait for.
-        guard: Option<ResponseGuard>,
-        // Whether the last frame has been read, and waits for the counters to change.
-        is_settling: bool,
-        // Frames that were read from the source and are not sent yet.
-        held: VecDeque<FrameResult>,
+                // Most responses have nothing to free or to wait for.
+        ending: Option<Box<Ending>>,
     }
+}
+
+struct Ending {
+    /// `None` once there is nothing left to free or to wait for.
+    guard: Option<ResponseGuard>,
+    /// Whether the last frame has been read, and waits for the counters to change.
+    is_settling: bool,
+    /// Frames that were read from the source and are not sent yet.
+    held: VecDeque<FrameResult>,
 }
 
 impl<B> ResponseBody<B> {
@@ -43,12 +48,14 @@ impl<B> ResponseBody<B> {
     }
 
     fn new(source: Either<B, OwnBody>, guard: Option<ResponseGuard>) -> Self {
-        Self {
-            source,
-            guard,
-            is_settling: false,
-            held: VecDeque::new(),
-        }
+        let ending = guard.map(|guard| {
+            Box::new(Ending {
+                guard: Some(guard),
+                is_settling: false,
+                held: VecDeque::new(),
+            })
+        });
+        Self { source, ending }
     }
 }
 
@@ -69,14 +76,17 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<FrameResult>> {
         let mut this = self.project();
-        let next = match this.held.pop_front() {
+        let Some(ending) = this.ending.as_deref_mut() else {
+            return this.source.poll_frame(cx);
+        };
+        let next = match ending.held.pop_front() {
             Some(frame) => Some(frame),
             None => ready!(this.source.as_mut().poll_frame(cx)),
         };
-        let Some(guard) = this.guard else {
+        let Some(guard) = &mut ending.guard else {
             return Poll::Ready(next);
         };
-        if !*this.is_settling {
+        if !ending.is_settling {
             let frame = next.as_ref().and_then(|result| result.as_ref().ok());
             let mut has_ended = next.is_none() || this.source.is_end_stream();
             if !has_ended && let Some(data) = frame.and_then(Frame::data_ref) {
@@ -87,7 +97,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
                 // It is not waited for, since a stream of a declared length need never end.
                 if let Poll::Ready(extra) = this.source.as_mut().poll_frame(cx) {
                     has_ended = extra.is_none();
-                    this.held.extend(extra);
+                    ending.held.extend(extra);
                 }
             }
             if has_ended {
@@ -98,23 +108,27 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             let grpc_status = trailers.and_then(|trailers| trailers.get("grpc-status"));
             guard.on_end(grpc_status.map(|code| code.as_bytes()));
         }
-        *this.is_settling = guard.poll_settled(cx).is_pending();
-        if *this.is_settling {
+        ending.is_settling = guard.poll_settled(cx).is_pending();
+        if ending.is_settling {
             if let Some(frame) = next {
-                this.held.push_front(frame);
+                ending.held.push_front(frame);
             }
             return Poll::Pending;
         }
-        *this.guard = None;
+        ending.guard = None;
         Poll::Ready(next)
     }
 
     fn is_end_stream(&self) -> bool {
-        !self.is_settling && self.held.is_empty() && self.source.is_end_stream()
+        let is_holding = |ending: &Ending| ending.is_settling || !ending.held.is_empty();
+        !self.ending.as_deref().is_some_and(is_holding) && self.source.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let held_data = self.held.iter().flatten().filter_map(Frame::data_ref);
+        let Some(ending) = &self.ending else {
+            return self.source.size_hint();
+        };
+        let held_data = ending.held.iter().flatten().filter_map(Frame::data_ref);
         let held_length: u64 = held_data.map(|data| data.len() as u64).sum();
         self.source.size_hint() + SizeHint::with_exact(held_length)
     }

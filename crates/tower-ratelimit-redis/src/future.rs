@@ -1,5 +1,5 @@
 use std::{
-    fmt, mem,
+    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -10,7 +10,7 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use ratelimit_http::{
     RejectionInfo,
-    internal::{Admitting, ResponseGuard},
+    internal::{Deciding, ResponseGuard},
 };
 use tower_service::Service;
 
@@ -38,16 +38,16 @@ pin_project! {
         S: Service<Request<ReqBody>>,
     {
         Deciding {
-            admitting: Admitting,
+            admitting: Deciding,
             call: Option<(S, Request<ReqBody>)>,
             // Whether the service in `call` is the instance that `poll_ready` made ready.
             inner_is_ready: bool,
             on_rejection: Option<Arc<OnRejection>>,
         },
-        WaitingForInner { call: Option<(S, Request<ReqBody>)>, guard: ResponseGuard },
+        WaitingForInner { call: Option<(S, Request<ReqBody>, ResponseGuard)>, on_rejection: Option<Arc<OnRejection>> },
         Rejected { response: Option<Response<OwnBody>> },
-        Handling { #[pin] future: S::Future, guard: ResponseGuard, is_connect: bool },
-        Settling { response: Option<S::Response>, guard: ResponseGuard },
+        Handling { #[pin] future: S::Future, guard: Option<ResponseGuard>, is_connect: bool },
+        Settling { held: Option<(S::Response, ResponseGuard)> },
     }
 }
 
@@ -64,19 +64,22 @@ impl<S: Service<Request<ReqBody>>, ReqBody> State<S, ReqBody> {
         answer: Result<ResponseGuard, RejectionInfo>,
         inner: &mut S,
         mut request: Request<ReqBody>,
-        on_rejection: Option<&OnRejection>,
+        on_rejection: Option<&Arc<OnRejection>>,
     ) -> Self {
         match answer {
             Ok(mut guard) => {
-                Admission::insert(&mut guard, request.extensions_mut());
+                Admission::insert(&mut guard, request.extensions_mut(), on_rejection);
                 Self::Handling {
                     is_connect: request.method() == Method::CONNECT,
                     future: inner.call(request),
-                    guard,
+                    guard: Some(guard),
                 }
             }
             Err(info) => Self::Rejected {
-                response: Some(Rejection(info).answer(&request.into_parts().0, on_rejection)),
+                response: Some(Rejection::new(info).answer(
+                    &request.into_parts().0,
+                    on_rejection.map(|respond| &**respond),
+                )),
             },
         }
     }
@@ -100,21 +103,23 @@ where
                     on_rejection,
                 } => match ready!(Pin::new(admitting).poll(cx)) {
                     Ok(guard) if !*inner_is_ready => {
-                        let call = call.take();
-                        State::WaitingForInner { call, guard }
+                        let call = call.take().map(|(inner, request)| (inner, request, guard));
+                        State::WaitingForInner {
+                            call,
+                            on_rejection: on_rejection.take(),
+                        }
                     }
                     answer => {
                         let (mut inner, request) = call.take().expect(POLLED_AGAIN);
-                        State::decided(answer, &mut inner, request, on_rejection.as_deref())
+                        State::decided(answer, &mut inner, request, on_rejection.as_ref())
                     }
                 },
-                Projected::WaitingForInner { call, guard } => {
-                    let (inner, _) = call.as_mut().expect(POLLED_AGAIN);
+                Projected::WaitingForInner { call, on_rejection } => {
+                    let (inner, ..) = call.as_mut().expect(POLLED_AGAIN);
                     let readiness = ready!(inner.poll_ready(cx));
-                    let guard = mem::take(guard);
+                    let (mut inner, request, guard) = call.take().expect(POLLED_AGAIN);
                     readiness?;
-                    let (mut inner, request) = call.take().expect(POLLED_AGAIN);
-                    State::decided(Ok(guard), &mut inner, request, None)
+                    State::decided(Ok(guard), &mut inner, request, on_rejection.as_ref())
                 }
                 Projected::Rejected { response } => {
                     let response = response.take().expect(POLLED_AGAIN);
@@ -126,7 +131,7 @@ where
                     is_connect,
                 } => {
                     let result = ready!(future.poll(cx));
-                    let mut guard = mem::take(guard);
+                    let mut guard = guard.take().expect(POLLED_AGAIN);
                     let mut response = result?;
                     let (status, body) = (response.status().as_u16(), response.body());
                     let length = if body.is_end_stream() {
@@ -135,17 +140,18 @@ where
                         body.size_hint().exact()
                     };
                     guard.check_upgrade(*is_connect, status);
-                    guard.on_head(status, &mut Headers(response.headers_mut()), length);
+                    guard.on_head(status, &Headers(response.headers_mut()), length);
                     if guard.poll_settled(cx).is_ready() {
                         return Poll::Ready(Ok(with_guard(response, guard)));
                     }
-                    let response = Some(response);
-                    State::Settling { response, guard }
+                    State::Settling {
+                        held: Some((response, guard)),
+                    }
                 }
-                Projected::Settling { response, guard } => {
-                    ready!(guard.poll_settled(cx));
-                    let response = response.take().expect(POLLED_AGAIN);
-                    return Poll::Ready(Ok(with_guard(response, mem::take(guard))));
+                Projected::Settling { held } => {
+                    ready!(held.as_ref().expect(POLLED_AGAIN).1.poll_settled(cx));
+                    let (response, guard) = held.take().expect(POLLED_AGAIN);
+                    return Poll::Ready(Ok(with_guard(response, guard)));
                 }
             };
             state.set(next);
@@ -153,7 +159,9 @@ where
     }
 }
 
-fn with_guard<B>(response: Response<B>, guard: ResponseGuard) -> Response<ResponseBody<B>> {
+#[inline]
+fn with_guard<B>(mut response: Response<B>, guard: ResponseGuard) -> Response<ResponseBody<B>> {
+    guard.write_headers(&mut Headers(response.headers_mut()));
     response.map(|body| ResponseBody::inner(body, guard.into_body_guard()))
 }
 

@@ -29,6 +29,14 @@ impl ResponseHeaders for Headers<'_> {
         let _ = self.0.try_insert(header_name(name), value);
     }
 
+    fn set_named(&mut self, name: &str, value: &[u8], replace: bool) {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(value))
+            && (replace || !self.0.contains_key(&name))
+        {
+            let _ = self.0.try_insert(name, value);
+        }
+    }
+
     #[inline(always)]
     fn append(&mut self, name: &'static str, value: &[u8]) {
         if let Some(value) = header_value(name, value) {

@@ -51,15 +51,15 @@ impl RateLimitLayer {
         self
     }
 
-    /// Replaces the response to a rejected request, given the request's head. `Retry-After` and the
-    /// rate-limit headers are added to it. A gRPC call keeps its gRPC status.
+    /// Replaces the response to a rejected request, given the request's head. The rate-limit headers
+    /// are added to it, and `Retry-After` unless it has one. A gRPC call keeps its gRPC status.
     ///
     /// ```
-    /// # use tower_ratelimit_redis::{Limiter, Quota, RateLimitLayer, Rule};
+    /// # use tower_ratelimit_redis::{Limiter, Policy, Quota, RateLimitLayer, Rule};
     /// use axum::response::IntoResponse;
     ///
-    /// let rule = Rule::new("api", Quota::per_minute(100));
-    /// let layer = RateLimitLayer::new(Limiter::memory(), [rule]).on_rejection(|rejection, request| {
+    /// let policy = Policy::new([Rule::new("api", Quota::per_minute(100))]).trusted_hops(0);
+    /// let layer = RateLimitLayer::new(Limiter::memory(), policy).on_rejection(|rejection, request| {
     ///     if request.uri.path().starts_with("/api/") {
     ///         return rejection.clone().into_response();
     ///     }

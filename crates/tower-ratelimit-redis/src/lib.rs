@@ -5,19 +5,21 @@
 //! headers to every response.
 //!
 //! ```
-//! use axum::{Router, body::Body, extract::Request, routing::get};
+//! use axum::{Router, body::Body, extract::{Request, connect_info::MockConnectInfo}, routing::get};
+//! use std::net::SocketAddr;
 //! use tower::ServiceExt;
-//! use tower_ratelimit_redis::{Limiter, Quota, RateLimitLayer, Rule, Uid};
+//! use tower_ratelimit_redis::{Limiter, Policy, Quota, RateLimitLayer, Rule};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let limiter = Limiter::memory(); // or Limiter::redis("redis://127.0.0.1")?
-//! let rule = Rule::new("api", Quota::per_hour(1)).per(Uid::header("x-api-key"));
+//! let limiter = Limiter::memory(); // or Limiter::redis("redis://127.0.0.1", "shop")?
+//! let policy = Policy::new([Rule::new("api", Quota::per_hour(1))]).trusted_hops(0); // no proxy
 //! let app = Router::new()
 //!     .route("/", get(async || "hello"))
-//!     .layer(RateLimitLayer::new(limiter, [rule]));
+//!     .layer(RateLimitLayer::new(limiter, policy));
 //!
-//! let request = || Request::get("/").header("x-api-key", "k1").body(Body::empty());
+//! let app = app.layer(MockConnectInfo(SocketAddr::from(([192, 0, 2, 1], 4000))));
+//! let request = || Request::get("/").body(Body::empty());
 //! assert_eq!(app.clone().oneshot(request()?).await?.status(), 200);
 //! assert_eq!(app.oneshot(request()?).await?.status(), 429);
 //! # Ok(())
@@ -50,13 +52,14 @@
 //! | [`Receipt`] | An allowed decision, to refund or settle | [`Settlement`] |
 //! | [`Refusal`] | A refused decision, as an error for `?` | |
 //! | [`Error`] | Why there is no decision | [`ErrorKind`] |
-//! | [`Admission`] | What a handler gets when its request is let through | [`AdmissionInfo`] |
+//! | [`Admission`] | What a handler gets when its request is let through | [`AdmissionInfo`], [`RuleCheck`] |
 //! | [`Rejection`] | The response to a request that is not | [`RejectionInfo`], [`RejectionKind`] |
 //!
 //! # The peer address
 //!
 //! A rule counts by client address unless it says otherwise, and answers 500 if the server supplies
-//! none. Behind a proxy, also set [`Policy::trusted_proxies`] or [`Policy::trusted_hops`].
+//! none. The policy must also say what stands in front of the server, with [`Policy::trusted_hops`] or
+//! [`Policy::trusted_proxies`].
 //!
 //! | Server | Supply it with |
 //! |---|---|
@@ -102,7 +105,7 @@ pub use ratelimit_http::{
     ConfigError, Credentials, Decision, DecisionEvent, Error, ErrorKind, FleetStatus, Gate,
     HeaderStyle, HistoryEntry, IfMissing, Limit, Limiter, LimiterBuilder, ManualClock, OnOutage,
     Override, OverrideForAll, OverrideQuota, Policy, ProcessStatus, Quota, Receipt, Refusal,
-    RejectionInfo, RejectionKind, RequestInfo, Rule, RuleStatus, RuleTop, Settlement,
+    RejectionInfo, RejectionKind, RequestInfo, Rule, RuleCheck, RuleStatus, RuleTop, Settlement,
     ThresholdEvent, TopEntry, Uid, UidHandle, UidOrHandle, Usage, Verdict,
 };
 pub use rejection::Rejection;

@@ -1,4 +1,4 @@
-use std::{fmt, ops::Deref};
+use std::{fmt, ops::Deref, sync::Arc};
 
 use bytes::Bytes;
 use http::{Response, StatusCode, request::Parts};
@@ -15,30 +15,26 @@ pub(crate) type OnRejection =
 
 /// Why a request goes no further. It turns into the middleware's default response.
 ///
-/// A handler that makes its own check can return one with `?`:
-///
-/// ```
-/// # use axum::response::IntoResponse;
-/// # use tower_ratelimit_redis::{Limit, Limiter, Quota, Rejection};
-/// async fn send_code(limiter: &Limiter, phone: &str) -> Result<&'static str, Rejection> {
-///     let codes = Limit::new("sms", Quota::per_hour(1));
-///     limiter.check(&codes, phone).await?.into_result()?;
-///     Ok("sent")
-/// }
-///
-/// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() {
-/// let limiter = Limiter::memory();
-/// assert!(send_code(&limiter, "+15550100").await.is_ok());
-/// let response = send_code(&limiter, "+15550100").await.into_response();
-/// assert_eq!(response.status(), 429);
-/// assert!(response.headers().contains_key("retry-after"));
-/// # }
-/// ```
-#[derive(Debug, Clone)]
-pub struct Rejection(pub(crate) RejectionInfo);
+/// A handler's [check](crate::Admission::check) gives one, and so do a [`Refusal`] and an [`Error`]
+/// through `?`.
+#[derive(Clone)]
+pub struct Rejection(
+    pub(crate) RejectionInfo,
+    #[cfg_attr(not(feature = "axum"), expect(dead_code))] pub(crate) Option<Arc<Responder>>,
+);
+
+/// The application's answer to the rejections of one request.
+#[cfg_attr(not(feature = "axum"), expect(dead_code))]
+pub(crate) struct Responder {
+    pub(crate) respond: Arc<OnRejection>,
+    pub(crate) request: Parts,
+}
 
 impl Rejection {
+    pub(crate) fn new(info: RejectionInfo) -> Self {
+        Self(info, None)
+    }
+
     /// 429, 400, 403, 503 or 500, by its [kind](RejectionInfo::kind).
     pub fn status(&self) -> StatusCode {
         StatusCode::from_u16(status_number(self)).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
@@ -82,19 +78,25 @@ impl Deref for Rejection {
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
-        Self(refusal.into())
+        Self::new(refusal.into())
     }
 }
 
 impl From<Error> for Rejection {
     fn from(error: Error) -> Self {
-        Self(error.into())
+        Self::new(error.into())
     }
 }
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Debug for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Rejection").field(&self.0).finish()
     }
 }
 
@@ -102,8 +104,13 @@ impl std::error::Error for Rejection {}
 
 #[cfg(feature = "axum")]
 impl axum::response::IntoResponse for Rejection {
-    fn into_response(self) -> axum::response::Response {
-        self.into_http()
+    fn into_response(mut self) -> axum::response::Response {
+        match self.1.take() {
+            Some(responder) => self
+                .answer(&responder.request, Some(&*responder.respond))
+                .map(axum::body::Body::new),
+            None => self.into_http(),
+        }
     }
 }
 

@@ -51,7 +51,7 @@ where
         let request = Request::from_parts(head, body);
         ResponseFuture::new(match admitting.try_ready() {
             Ok(answer) => {
-                let on_rejection = settings.on_rejection.as_deref();
+                let on_rejection = settings.on_rejection.as_ref();
                 State::decided(answer, &mut self.inner, request, on_rejection)
             }
             Err(admitting) => {

@@ -12,14 +12,15 @@ impl RateLimitLayer {
     ///
     /// ```
     /// use axum::{Router, extract::State, http::request::Parts, routing::get};
-    /// use tower_ratelimit_redis::{Limiter, Quota, RateLimitLayer, Rejection, Rule};
+    /// use tower_ratelimit_redis::{Limiter, Policy, Quota, RateLimitLayer, Rejection, Rule};
     ///
     /// async fn usage(State(limits): State<RateLimitLayer>, request: Parts) -> Result<String, Rejection> {
     ///     let usages = limits.usages(&request).await?;
     ///     Ok(format!("{:?} used", usages[0].used()))
     /// }
     ///
-    /// let limits = RateLimitLayer::new(Limiter::memory(), [Rule::new("api", Quota::per_hour(60))]);
+    /// let policy = Policy::new([Rule::new("api", Quota::per_hour(60))]).trusted_hops(0);
+    /// let limits = RateLimitLayer::new(Limiter::memory(), policy);
     /// let app: Router = Router::new()
     ///     .route("/", get(async || "hello"))
     ///     .layer(limits.clone())
@@ -32,6 +33,6 @@ impl RateLimitLayer {
     ) -> impl Future<Output = Result<Vec<Usage>, Rejection>> + Send + use<> {
         let view = View::new(request, self.0.find_caller.as_deref());
         let usages = usages(&self.0.gate, &view);
-        async { usages.await.map_err(Rejection) }
+        async { usages.await.map_err(Rejection::new) }
     }
 }

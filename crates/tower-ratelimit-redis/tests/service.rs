@@ -31,7 +31,10 @@ fn global(quota: Quota) -> Rule {
 }
 
 fn layer(rule: Rule) -> RateLimitLayer {
-    RateLimitLayer::new(Limiter::memory(), [rule])
+    RateLimitLayer::new(
+        Limiter::memory(),
+        tower_ratelimit_redis::Policy::new([rule]).trusted_hops(0),
+    )
 }
 
 fn request(path: &str) -> Request {
@@ -168,7 +171,9 @@ async fn a_slot_rides_in_the_body_which_keeps_its_length() {
 #[tokio::test]
 async fn the_last_frame_waits_until_redis_has_freed_the_slot() {
     let redis = Redis::start();
-    let limiter = Limiter::builder().timeout(Duration::from_secs(60));
+    let limiter = Limiter::builder()
+        .prefix("ratelimit")
+        .timeout(Duration::from_secs(60));
     let limiter = limiter.redis(redis.url()).unwrap();
     let layer = RateLimitLayer::new(limiter, [global(Quota::concurrency(1))]);
     let app = Router::new().route("/", get(uid)).layer(layer);
@@ -239,7 +244,7 @@ async fn a_handlers_refusal_becomes_a_status_with_pushback() {
         .unwrap();
     let limit = Limit::new("sms", Quota::per_second(1));
     let check = async || limiter.check(&limit, "ada").await.unwrap().into_result();
-    check().await.unwrap();
+    assert!(check().await.is_ok());
     let status = tonic::Status::from(Rejection::from(check().await.unwrap_err()));
     assert_eq!(status.code(), tonic::Code::ResourceExhausted);
     assert_eq!(status.message(), "The quota is used up for now.");

@@ -55,7 +55,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .init();
     // Made outside the closure below, which runs once for each worker.
     let limiter = match env::var("REDIS_URL") {
-        Ok(url) => Limiter::redis(url)?,
+        Ok(url) => Limiter::redis(url, "actix-web")?,
         Err(_) => {
             println!("REDIS_URL is not set: counting in memory, for this process only");
             Limiter::memory()

@@ -97,7 +97,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .with_writer(std::io::stderr)
         .init();
     let limiter = match env::var("REDIS_URL") {
-        Ok(url) => Limiter::redis(url)?,
+        Ok(url) => Limiter::redis(url, "llm-gateway")?,
         Err(_) => {
             println!("REDIS_URL is not set: counting in memory, for this process only");
             Limiter::memory()

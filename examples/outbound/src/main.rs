@@ -64,7 +64,7 @@ fn retry_after(response: &Response) -> Option<Duration> {
 #[tokio::main]
 async fn main() -> Result<(), Error> {
     let limiter = match env::var("REDIS_URL") {
-        Ok(url) => Limiter::redis(url)?,
+        Ok(url) => Limiter::redis(url, "outbound")?,
         Err(_) => {
             println!("REDIS_URL is not set: counting in memory, for this process only");
             Limiter::memory()

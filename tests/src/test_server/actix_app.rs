@@ -1,6 +1,6 @@
 use std::{future::ready, io};
 
-use actix_ratelimit_redis::{Admission, Gate, RateLimit};
+use actix_ratelimit_redis::{Admission, Gate, RateLimit, Rejection};
 use actix_web::{
     App, HttpResponse, HttpServer,
     http::{StatusCode, header::HeaderValue},
@@ -47,7 +47,8 @@ fn routes(app: &mut ServiceConfig) {
     app.route("/status/{code}", web::to(status))
         .route("/slow/{ms}", web::to(|ms: Path<u64>| shared::slow(*ms)))
         .route("/stream/{ms}", web::to(stream))
-        .route("/settle/{rule}/{n}", web::to(settle));
+        .route("/settle/{rule}/{n}", web::to(settle))
+        .route("/check/{rule}/{uid}/{cost}", web::to(check));
 }
 
 async fn status(code: Path<u16>) -> HttpResponse {
@@ -57,6 +58,15 @@ async fn status(code: Path<u16>) -> HttpResponse {
 
 async fn stream(millis: Path<u64>) -> HttpResponse {
     HttpResponse::Ok().streaming(shared::stream(*millis))
+}
+
+async fn check(
+    admission: Admission,
+    path: Path<(String, String, u64)>,
+) -> Result<&'static str, Rejection> {
+    let (rule, uid, cost) = path.into_inner();
+    admission.check(&rule).uid(uid).cost(cost).await?;
+    Ok(shared::ok().await)
 }
 
 async fn settle(admission: Option<Admission>, path: Path<(String, u64)>) -> &'static str {

@@ -8,7 +8,7 @@ use axum::{
     routing::any,
 };
 use metrics_exporter_prometheus::PrometheusHandle;
-use tower_ratelimit_redis::{Admission, Gate, RateLimitLayer};
+use tower_ratelimit_redis::{Admission, Gate, RateLimitLayer, Rejection};
 
 use crate::{listener::Listener, shared};
 
@@ -50,6 +50,7 @@ fn routes() -> Router {
         .route("/slow/{ms}", any(|Path(millis)| shared::slow(millis)))
         .route("/stream/{ms}", any(stream))
         .route("/settle/{rule}/{n}", any(settle))
+        .route("/check/{rule}/{uid}/{cost}", any(check))
 }
 
 async fn status(Path(code): Path<u16>) -> StatusCode {
@@ -59,6 +60,14 @@ async fn status(Path(code): Path<u16>) -> StatusCode {
 
 async fn stream(Path(millis): Path<u64>) -> Body {
     Body::from_stream(shared::stream(millis))
+}
+
+async fn check(
+    admission: Admission,
+    Path((rule, uid, cost)): Path<(String, String, u64)>,
+) -> Result<&'static str, Rejection> {
+    admission.check(&rule).uid(uid).cost(cost).await?;
+    Ok(shared::ok().await)
 }
 
 async fn settle(

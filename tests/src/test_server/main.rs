@@ -84,7 +84,9 @@ async fn serve(options: Options) -> Result<(), Box<dyn Error>> {
 
 fn open_gate(options: &Options) -> Result<Option<Gate>, ConfigError> {
     let policy = options.policy.as_ref().map(Policy::from_file).transpose()?;
-    let store = policy.as_ref().map_or_else(Limiter::builder, Policy::store);
+    let store = policy
+        .as_ref()
+        .map_or_else(|| Limiter::builder().prefix("test-server"), Policy::store);
     let store = store.on_threshold(|event| {
         let (rule, uid) = (event.limit().name(), event.uid().escape_ascii());
         eprintln!("threshold: {uid} reached {}% of {rule}", event.percent());

@@ -12,7 +12,7 @@ pub(crate) use grpc::GrpcClient;
 pub(crate) use in_process::{App, serve_actix, serve_axum};
 pub(crate) use process::Process;
 pub(crate) use reply::Reply;
-pub(crate) use stack::{Backend, Framework, Server, Stack};
+pub(crate) use stack::{Backend, Framework, Server, Stack, direct};
 
 /// How long a test waits for something that should happen, however loaded the machine is.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);

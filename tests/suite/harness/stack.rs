@@ -6,7 +6,7 @@ use std::{
 };
 
 use tempfile::TempDir;
-use test_servers::Redis;
+use test_servers::{Redis, complete_policy};
 use tower_ratelimit_redis::{Gate, Limiter, LimiterBuilder, Policy};
 
 use super::{App, PATIENCE, Process};
@@ -67,12 +67,15 @@ impl Stack {
         Process::start(self.command(self.framework).arg("--policy").arg(policy))
     }
 
-    /// Adds a timeout long enough that a loaded machine does not look like an outage.
+    /// Completes a policy, with a timeout long enough that a loaded machine does not look like an outage.
     pub(crate) fn patient(policy: &str) -> String {
         if policy.contains("[store]") {
-            policy.to_owned()
+            complete_policy(policy)
         } else {
-            format!("{policy}\n[store]\ntimeout = \"{}s\"\n", PATIENCE.as_secs())
+            complete_policy(&format!(
+                "{policy}\n[store]\ntimeout = \"{}s\"\n",
+                PATIENCE.as_secs()
+            ))
         }
     }
 
@@ -98,7 +101,7 @@ impl Stack {
     }
 
     pub(crate) fn limiter_from(&self, builder: LimiterBuilder) -> Limiter {
-        let builder = builder.timeout(PATIENCE);
+        let builder = builder.prefix("ratelimit").timeout(PATIENCE);
         match &self.redis {
             Some(redis) => builder.redis(redis.url()).unwrap(),
             None => builder.memory().unwrap(),
@@ -106,12 +109,22 @@ impl Stack {
     }
 
     pub(crate) fn gate(&self, policy: impl Into<Policy>) -> Gate {
-        Gate::new(self.limiter(), policy).unwrap()
+        Gate::new(self.limiter(), direct(policy)).unwrap()
     }
 
     /// Serves rules that were built in code, from this process.
     pub(crate) fn app(&self, policy: impl Into<Policy>) -> App {
         App::start(self.framework, self.gate(policy))
+    }
+}
+
+/// The policy for a server with no proxy, unless it says that there is one.
+pub(crate) fn direct(policy: impl Into<Policy>) -> Policy {
+    let policy = policy.into();
+    if ratelimit_http::internal::policy_summary(&policy).sees_addresses {
+        policy
+    } else {
+        policy.trusted_hops(0)
     }
 }
 

@@ -2,7 +2,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tower_ratelimit_redis::{Gate, Limiter, ManualClock, Quota, Rule, Uid};
 
-use crate::harness::{App, Stack, passed_and_refused};
+use crate::harness::{App, Stack, direct, passed_and_refused};
 
 on_every_stack!(
     every_rate_algorithm_admits_exactly_its_count,
@@ -56,7 +56,7 @@ async fn a_fixed_window_admits_a_burst_across_its_edge_and_a_log_does_not(stack:
     ] {
         let clock = ManualClock::new();
         let limiter = Limiter::builder().clock(clock.clone()).memory().unwrap();
-        let gate = Gate::new(limiter, [Rule::new("api", quota)]).unwrap();
+        let gate = Gate::new(limiter, direct([Rule::new("api", quota)])).unwrap();
         let app = App::start(stack.framework, gate);
         assert_eq!(app.get("/ok").status().await, 200);
 

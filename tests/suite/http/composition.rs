@@ -26,7 +26,7 @@ use tower_ratelimit_redis::{
     Admission, AdmissionInfo, Gate, Limiter, Quota, RateLimitLayer, Rule, Uid,
 };
 
-use crate::harness::{Framework, Stack, serve_actix, serve_axum};
+use crate::harness::{Framework, Stack, direct, serve_actix, serve_axum};
 
 on_every_stack!(
     stacked_layers_add_to_each_others_headers,
@@ -87,7 +87,6 @@ async fn a_rule_names_the_whole_path_inside_a_nested_router(stack: Stack) {
             .routes(["/api/{version}/users/{id}"])
             .per(Uid::path("id")),
         Rule::new("endpoint", Quota::per_day(9)).per(Uid::route()),
-        Rule::new("relative", Quota::per_day(0)).routes(["/users/{id}"]),
     ]);
     let app = match stack.framework {
         Framework::Axum => {
@@ -244,7 +243,11 @@ async fn a_server_with_no_peer_address_gets_a_500_and_logs_the_fix(stack: Stack)
 
 #[tokio::test]
 async fn axums_mock_connect_info_is_a_peer_address() {
-    let gate = Gate::new(Limiter::memory(), [Rule::new("api", Quota::per_day(1))]).unwrap();
+    let gate = Gate::new(
+        Limiter::memory(),
+        direct([Rule::new("api", Quota::per_day(1))]),
+    )
+    .unwrap();
     let app = Router::new()
         .route("/", get(ok))
         .layer(RateLimitLayer::from(gate))

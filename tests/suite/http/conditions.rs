@@ -68,8 +68,12 @@ async fn hosts_and_accounts_count_in_one_spelling(stack: Stack) {
 }
 
 async fn a_rule_that_never_applies_is_logged_once_at_start_up(stack: Stack) {
-    let server =
-        stack.serve(r#"rule = [{ name = "api", quota = "1/day", routes = "/items/<id>" }]"#);
+    let server = stack.serve(r#"rule = [{ name = "api", quota = "1/day", except = "/{*rest}" }]"#);
     assert_eq!(server.get("/items/1").statuses(2).await, [200, 200]);
-    assert_eq!(server.log_lines_with("/items/<id>"), 1, "{}", server.log());
+    assert_eq!(
+        server.log_lines_with("never applies"),
+        1,
+        "{}",
+        server.log()
+    );
 }

@@ -71,7 +71,8 @@ fn serve_direct_check(stack: &Stack, rule: Rule) -> App {
     match stack.framework {
         Framework::Axum => {
             let handler = async move |uri: http::Uri| {
-                gate.check("api", uri.query().unwrap_or(""))
+                _ = gate
+                    .check("api", uri.query().unwrap_or(""))
                     .await?
                     .into_result()?;
                 Ok::<_, tower_ratelimit_redis::Rejection>("ok")
@@ -81,7 +82,8 @@ fn serve_direct_check(stack: &Stack, rule: Rule) -> App {
         Framework::Actix => serve_actix(move |app| {
             let handler = async |gate: web::Data<tower_ratelimit_redis::Gate>,
                                  request: actix_web::HttpRequest| {
-                gate.check("api", request.query_string())
+                _ = gate
+                    .check("api", request.query_string())
                     .await?
                     .into_result()?;
                 Ok::<_, actix_ratelimit_redis::Rejection>("ok")

@@ -14,6 +14,7 @@ on_every_stack!(
 fn serve_in_style(stack: &Stack, style: &str) -> Server {
     stack.serve(&format!(
         r#"http.headers = "{style}"
+        http.trusted_hops = 0
         rule = [
             {{ name = "daily", quota = "100/day", algorithm = "fixed-window" }},
             {{ name = "hourly", quota = "2/hour", algorithm = "fixed-window" }},

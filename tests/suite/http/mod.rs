@@ -3,6 +3,7 @@
 //! A test that is not about time counts per day, so that nothing refills while it runs.
 
 mod algorithms;
+mod by_name;
 mod client_ip;
 mod code_rules;
 mod composition;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tower_ratelimit_redis::{Ban, Gate, Limiter, ManualClock, Quota, Rule};
 
-use crate::harness::{App, HOUR, Stack};
+use crate::harness::{App, HOUR, Stack, direct};
 
 on_every_stack!(
     requests_wait_for_their_turn,
@@ -96,7 +96,7 @@ async fn a_ban_ends_on_time_however_often_the_uid_tries(stack: Stack) {
     let clock = ManualClock::new();
     let limiter = Limiter::builder().clock(clock.clone()).memory().unwrap();
     let rule = Rule::new("api", Quota::per_minute(1)).ban(Ban::lasting(HOUR).after(2, HOUR));
-    let app = App::start(stack.framework, Gate::new(limiter, [rule]).unwrap());
+    let app = App::start(stack.framework, Gate::new(limiter, direct([rule])).unwrap());
     assert_eq!(app.get("/ok").statuses(3).await, [200, 429, 429]);
     for minutes_left in [50, 40, 30, 20, 10] {
         clock.advance(HOUR / 6);

@@ -1,77 +1,52 @@
-//! A route that lacks the prefix which the middleware is nested under.
-
-use std::{fs, sync::Arc};
+//! Routes on a middleware that is nested under a prefix.
 
 use actix_ratelimit_redis::RateLimit;
-use actix_web::{
-    App,
-    test::{TestRequest, call_service, init_service},
-    web,
-};
-use axum::{Router, body::Body, routing::get};
-use http::Request;
-use tempfile::NamedTempFile;
-use tower::ServiceExt;
-use tower_ratelimit_redis::{Gate, Limiter, Quota, RateLimitLayer, Rule, Uid};
+use actix_web::web;
+use axum::{Router, routing::get};
+use tower_ratelimit_redis::{Policy, Quota, RateLimitLayer, Rule, Uid};
 
-const PATHS: [&str; 4] = ["/v1/search", "/v1/search", "/v1/items", "/v1/items"];
+use crate::harness::{Framework, Stack, serve_actix, serve_axum};
 
-fn gate() -> Gate {
-    let once = |route| {
-        Rule::new(route, Quota::per_day(1))
-            .per(Uid::global())
-            .routes([route])
+on_memory!(a_route_matches_with_or_without_the_prefix);
+
+async fn a_route_matches_with_or_without_the_prefix(stack: Stack) {
+    let once = |route| Rule::new(route, Quota::per_day(1)).routes([route]);
+    let rules = [
+        once("GET /search"),
+        once("/v1/items"),
+        once("/users/{id}").per(Uid::path("id")),
+        Rule::new("closed", Quota::per_day(0))
+            .routes(["/healthz", "/open"])
+            .except(["/open"]),
+        Rule::new("priced", Quota::per_day(5))
+            .routes(["/dear", "/v1/dear"])
+            .cost_for("/dear", 3),
+    ];
+    let gate = stack.gate(Policy::new(rules).except(["/healthz"]));
+    let app = match stack.framework {
+        Framework::Axum => {
+            let v1 = Router::new().route("/{*rest}", get(async || ()));
+            serve_axum(Router::new().nest("/v1", v1.layer(RateLimitLayer::from(gate))))
+        }
+        Framework::Actix => serve_actix(move |app| {
+            let v1 = web::scope("/v1").default_service(web::to(async || ""));
+            app.service(v1.wrap(RateLimit::from(gate.clone())));
+        }),
     };
-    Gate::new(Limiter::memory(), [once("GET /search"), once("/v1/items")]).unwrap()
-}
-
-async fn assert_only_the_short_route_is_logged(statuses: impl Future<Output = Vec<u16>>) {
-    let log = NamedTempFile::new().unwrap();
-    let subscriber = tracing_subscriber::fmt().with_writer(Arc::new(log.reopen().unwrap()));
-    let _default = tracing::subscriber::set_default(subscriber.finish());
-    assert_eq!(statuses.await, [200, 200, 200, 429]);
-    let log = fs::read_to_string(log).unwrap();
-    let lines: Vec<_> = log.lines().filter(|line| line.contains("nested")).collect();
-    assert!(
-        lines.len() == 1 && lines[0].contains("\"/search\"") && lines[0].contains("\"/v1/search\""),
-        "{log}"
-    );
-}
-
-#[tokio::test]
-async fn a_route_without_its_prefix_is_logged_once_on_axum() {
-    let v1 = Router::new()
-        .route("/search", get(async || ()))
-        .route("/items", get(async || ()))
-        .layer(RateLimitLayer::from(gate()));
-    let app = Router::new().nest("/v1", v1);
-    assert_only_the_short_route_is_logged(async {
-        let mut statuses = Vec::new();
-        for path in PATHS {
-            let response = app
-                .clone()
-                .oneshot(Request::get(path).body(Body::empty()).unwrap());
-            statuses.push(response.await.unwrap().status().as_u16());
-        }
-        statuses
-    })
-    .await;
-}
-
-#[actix_web::test]
-async fn a_route_without_its_prefix_is_logged_once_on_actix() {
-    let v1 = web::scope("/v1")
-        .route("/search", web::get().to(async || ""))
-        .route("/items", web::get().to(async || ""))
-        .wrap(RateLimit::from(gate()));
-    let app = init_service(App::new().service(v1)).await;
-    assert_only_the_short_route_is_logged(async {
-        let mut statuses = Vec::new();
-        for path in PATHS {
-            let response = call_service(&app, TestRequest::with_uri(path).to_request());
-            statuses.push(response.await.status().as_u16());
-        }
-        statuses
-    })
-    .await;
+    for path in [
+        "/v1/search",
+        "/v1/items",
+        "/v1/users/1",
+        "/v1/users/2",
+        "/v1/dear",
+    ] {
+        assert_eq!(app.get(path).statuses(2).await, [200, 429], "{path}");
+    }
+    for (path, status) in [
+        ("/v1/healthz", 200),
+        ("/v1/open", 200),
+        ("/v1/%68ealthz", 429),
+    ] {
+        assert_eq!(app.get(path).status().await, status, "{path}");
+    }
 }

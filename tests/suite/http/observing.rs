@@ -5,7 +5,7 @@ use std::{
 
 use tower_ratelimit_redis::{Gate, Limiter, Quota, Rule, Uid};
 
-use crate::harness::{App, Client, Stack};
+use crate::harness::{App, Client, Stack, direct};
 
 on_every_stack!(
     metrics_count_decisions_by_rule_and_outcome,
@@ -113,7 +113,7 @@ async fn the_hook_gets_each_decision_with_its_uid(stack: Stack) {
     let rule = Rule::new("api", Quota::per_day(3))
         .per(Uid::caller())
         .cost(2);
-    let app = App::start(stack.framework, Gate::new(limiter, [rule]).unwrap());
+    let app = App::start(stack.framework, Gate::new(limiter, direct([rule])).unwrap());
     app.get("/ok").user("ann").statuses(3).await;
     let expected = ["api ann 2 true", "api ann 2 false", "api ann 2 false"];
     assert_eq!(*audit.lock().unwrap(), expected);

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use test_servers::Proxy;
 use tower_ratelimit_redis::{Gate, Limiter, OverrideQuota, Policy, Quota, Rule, Uid};
 
-use crate::harness::{App, HOUR, PATIENCE, Stack};
+use crate::harness::{App, HOUR, PATIENCE, Stack, direct};
 
 on_every_stack!(
     an_override_beats_the_tier_and_shows_in_the_headers,
@@ -109,9 +109,15 @@ async fn a_new_process_applies_them_to_its_first_request(stack: Stack) {
 
     let proxy = Proxy::to(stack.redis().port());
     proxy.set_delay(Duration::from_millis(50));
-    let new = Limiter::builder().timeout(PATIENCE).redis(proxy.url());
+    let new = Limiter::builder()
+        .prefix("ratelimit")
+        .timeout(PATIENCE)
+        .redis(proxy.url());
     let policy = Policy::from([api()]).trusted_proxies(["127.0.0.1"]);
-    let app = App::start(stack.framework, Gate::new(new.unwrap(), policy).unwrap());
+    let app = App::start(
+        stack.framework,
+        Gate::new(new.unwrap(), direct(policy)).unwrap(),
+    );
     let staff = |user| app.get("/ok").user(user).header("x-tier", "staff");
     let requests = [
         staff("ada"),

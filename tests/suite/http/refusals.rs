@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tower_ratelimit_redis::{Gate, Limiter, ManualClock, Quota, Rule};
 
-use crate::harness::{App, Stack, passed_and_refused};
+use crate::harness::{App, Stack, direct, passed_and_refused};
 
 on_every_stack!(
     a_refusal_is_a_429_problem_and_never_reaches_the_handler,
@@ -75,7 +75,7 @@ async fn retry_after_is_the_time_left_rounded_up(stack: Stack) {
     let clock = ManualClock::new();
     let limiter = Limiter::builder().clock(clock.clone()).memory().unwrap();
     let rule = Rule::new("api", Quota::fixed_window(1, Duration::from_secs(60)));
-    let app = App::start(stack.framework, Gate::new(limiter, [rule]).unwrap());
+    let app = App::start(stack.framework, Gate::new(limiter, direct([rule])).unwrap());
     assert_eq!(app.get("/ok").status().await, 200);
 
     for (elapsed_millis, retry_after) in [(45_000, 15), (58_800, 2), (59_800, 1)] {

@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::symlink, path::Path};
 use tempfile::TempDir;
 use tower_ratelimit_redis::{Policy, Quota, Rule};
 
-use crate::harness::{App, Client, Stack, until};
+use crate::harness::{App, Client, Stack, direct, until};
 
 on_every_stack!(
     a_renamed_file_takes_effect_and_usage_carries_over,
@@ -87,10 +87,10 @@ async fn rules_built_in_code_can_be_replaced(stack: Stack) {
     let app = App::start(stack.framework, gate.clone());
     assert_eq!(app.get("/ok").statuses(2).await, [200, 429]);
 
-    gate.replace([per_day(3)]).unwrap();
+    gate.replace(direct([per_day(3)])).unwrap();
     assert_eq!(app.get("/ok").statuses(3).await, [200, 200, 429]);
 
-    let error = gate.replace([per_day(9), per_day(9)]).unwrap_err();
+    let error = gate.replace(direct([per_day(9), per_day(9)])).unwrap_err();
     assert!(error.to_string().contains("api"), "{error}");
     assert_eq!(app.get("/ok").send().await.quota("api"), 3);
 }
@@ -108,7 +108,7 @@ async fn no_request_sees_half_a_policy(stack: Stack) {
     };
     let reloads = async {
         for count in 1_001.. {
-            gate.replace(both(count)).unwrap();
+            gate.replace(direct(both(count))).unwrap();
             tokio::task::yield_now().await;
         }
     };

@@ -76,6 +76,7 @@ async fn no_spelling_of_a_path_reaches_its_handler_uncounted(stack: Stack) {
 async fn no_spelling_of_a_path_is_wrongly_excepted(stack: Stack) {
     let server = stack.serve(
         r#"http.except = ["/healthz"]
+        http.trusted_hops = 0
         rule = [{ name = "closed", quota = "0/day" }]"#,
     );
     for path in [
@@ -134,6 +135,7 @@ async fn a_rule_without_routes_covers_unknown_paths(stack: Stack) {
 async fn excepted_routes_are_left_alone(stack: Stack) {
     let server = stack.serve(
         r#"http.except = ["/healthz"]
+        http.trusted_hops = 0
         rule = [
             { name = "keyed", quota = "9/day", uid = "bearer", except = ["GET /items/{id}"] },
             { name = "all", quota = "9/day" },

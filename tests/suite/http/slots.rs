@@ -35,7 +35,7 @@ async fn a_slot_is_held_until_the_body_ends(stack: Stack) {
     let _second = server.get(ENDLESS_BODY).open().await;
     let refusal = server.get("/").send().await;
     assert_eq!(refusal.violated(), ["jobs"]);
-    assert_eq!(refusal.retry_after(), None);
+    assert_eq!(refusal.retry_after(), Some(1));
 }
 
 async fn a_slot_comes_back_when_the_client_leaves_a_body(stack: Stack) {

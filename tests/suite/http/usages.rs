@@ -9,7 +9,7 @@ use tower_ratelimit_redis::{
     RateLimitLayer, Rejection, Rule, Uid, Usage,
 };
 
-use crate::harness::{App, Framework, HOUR, Request, Stack, serve_actix, serve_axum};
+use crate::harness::{App, Framework, HOUR, Request, Stack, direct, serve_actix, serve_axum};
 
 on_every_stack!(
     the_report_covers_other_routes_and_spends_nothing,
@@ -33,7 +33,7 @@ fn caller<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Option<Caller> {
 }
 
 fn serve(stack: &Stack, limiter: Limiter, policy: impl Into<Policy>) -> App {
-    let gate = Gate::new(limiter, policy.into().except(REPORTS)).unwrap();
+    let gate = Gate::new(limiter, direct(policy.into().except(REPORTS))).unwrap();
     match stack.framework {
         Framework::Axum => on_axum(gate),
         Framework::Actix => on_actix(gate),
@@ -204,7 +204,7 @@ async fn a_rule_is_reported_only_if_the_request_tells_its_uid(stack: Stack) {
 async fn a_banned_client_has_nothing_remaining(stack: Stack) {
     let api = rule("api").per(Uid::caller()).ban(Ban::lasting(HOUR));
     let limiter = stack.limiter();
-    let gate = Gate::new(limiter.clone(), [api.clone()]).unwrap();
+    let gate = Gate::new(limiter.clone(), direct([api.clone()])).unwrap();
     let limit = gate.limit("api").unwrap();
     limiter.ban(&limit, "ann").await.unwrap();
     let app = serve(&stack, limiter, [api]);

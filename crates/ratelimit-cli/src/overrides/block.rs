@@ -4,8 +4,8 @@ use std::{fmt, time::Duration};
 
 use ipnet::IpNet;
 use ratelimit_http::{
-    UidHandle,
-    internal::{Setting, Subject, parse_range},
+    FleetStatus, UidHandle,
+    internal::{Setting, Subject, parse_range, sees_addresses},
 };
 use serde::Serialize;
 
@@ -72,6 +72,7 @@ pub(crate) fn block(
     let range = read_range(&options.target)?.to_string();
     let time_left = duration(options.duration.as_deref())?;
     let limiter = context.limiter()?;
+    check_addresses_are_seen(context)?;
     let note = &options.target.note;
     note.change(limiter, Subject::range(&range), Setting::Block(time_left))?;
     warn_if_unreached(limiter, false, output);
@@ -103,6 +104,21 @@ pub(crate) fn unblock(context: &Context, target: &Target) -> Result<Unblocked, F
         overlapping: ranges.filter_map(if_overlapping).collect(),
         in_policy: in_policy.filter_map(if_overlapping).collect(),
     })
+}
+
+/// A fleet that cannot be listed is no reason to hold a block back.
+fn check_addresses_are_seen(context: &Context) -> Result<(), Failure> {
+    let fleet = context.fleet().ok();
+    let gates = fleet
+        .iter()
+        .flat_map(FleetStatus::rules)
+        .filter_map(sees_addresses);
+    if gates.max() == Some(false) {
+        return Err(Exit::BadArguments.because(
+            "the servers cannot tell a client's address, so a block would stop nobody; set trusted_hops or trusted_proxies in their policy, or use --caller",
+        ));
+    }
+    Ok(())
 }
 
 fn read_range(target: &Target) -> Result<IpNet, Failure> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use ratelimit_http::{
     Limit, Quota,
-    internal::{Setting, Subject},
+    internal::{Setting, Subject, is_same_tier},
 };
 use serde::Serialize;
 
@@ -74,7 +74,10 @@ pub(crate) fn run(context: &Context, options: &Options, output: Output) -> Resul
 fn find(context: &Context, name: &str, tier: Option<&str>) -> Result<Limit, Failure> {
     let rules = context.rules()?;
     let rule = rules.find(name)?;
-    let own = rule.tiers.iter().find(|(name, _)| Some(&**name) == tier);
+    let own = rule
+        .tiers
+        .iter()
+        .find(|(name, _)| tier.is_some_and(|tier| is_same_tier(name, tier)));
     if let (Some(tier), None) = (tier, own) {
         let tiers = listed(rule.tiers.iter().map(|(name, _)| &**name));
         return Err(Exit::BadArguments.because(format!(

@@ -174,6 +174,7 @@ impl Logs<'_> {
             }
             Algorithm::Stock => Some("a log does not say what was granted".into()),
             _ if rule.uid == [["app"]] => Some("only its handler knows the uid".into()),
+            _ if rule.by_name => Some("it applies only where the program names it".into()),
             _ if rule.uid.iter().all(|uid| self.lacks(uid).is_some()) => {
                 self.lacks(rule.uid.iter().flatten())
             }

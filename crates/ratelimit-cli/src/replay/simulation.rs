@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use ratelimit_http::{
     ConfigError, Gate, LimiterBuilder, ManualClock, RejectionInfo,
-    internal::{admit, evictions},
+    internal::{Internals, admit},
 };
 
 use super::{
@@ -105,7 +105,7 @@ impl Simulation {
 
     pub(super) fn finish(mut self) -> Tally {
         self.run_until(None);
-        self.recorder.tally.evictions = evictions(self.gate.limiter());
+        self.recorder.tally.evictions = Internals(self.gate.limiter()).evictions();
         let mut counts = self.alerts.lock().unwrap_or_else(PoisonError::into_inner);
         self.recorder.tally.alerts = mem::take(&mut counts);
         self.recorder.tally

@@ -12,7 +12,7 @@ use std::{
 use foldhash::HashMap;
 use ratelimit_http::{
     ManualClock, RejectionInfo,
-    internal::{Admitting, ResponseGuard, next_wake},
+    internal::{Deciding, ResponseGuard, next_wake},
 };
 
 pub(super) type Answer = Result<ResponseGuard, RejectionInfo>;
@@ -28,7 +28,7 @@ pub(super) struct WaitingRequests<T> {
 }
 
 struct Waiting<T> {
-    admitting: Admitting,
+    admitting: Deciding,
     waker: Waker,
     due: SystemTime,
     details: T,
@@ -54,7 +54,7 @@ impl<T> WaitingRequests<T> {
         }
     }
 
-    pub(super) fn add(&mut self, admitting: Admitting, details: T) {
+    pub(super) fn add(&mut self, admitting: Deciding, details: T) {
         self.arrivals += 1;
         let (number, due) = (self.arrivals, self.clock.now());
         let waiting = Waiting {

@@ -1,11 +1,34 @@
 use serde_json::json;
 use test_servers::Redis;
 
-use crate::{Operator, api};
+use crate::Operator;
+
+/// An operator with a policy that a server would start on.
+fn servers(policy: &str) -> Operator {
+    Operator::new(&test_servers::complete_policy(policy))
+}
+
+/// The same for a policy of one rule, `api`.
+fn api(settings: &str) -> Operator {
+    servers(&format!("[[rule]]\nname = 'api'\n{settings}"))
+}
+
+#[test]
+fn check_fails_where_a_server_would_not_start() {
+    crate::api("quota = '5/s'")
+        .run("check")
+        .assert(1, &["trusted_hops = 0"]);
+    let no_prefix = crate::api("quota = '5/s'\nuid = 'caller'");
+    no_prefix.run("check").assert(0, &[]);
+    let redis = Redis::start();
+    let no_prefix = no_prefix.with("REDIS_URL", redis.url());
+    no_prefix.run("check").assert(1, &["prefix = \"shop\""]);
+    no_prefix.run("check --prefix shop").assert(0, &[]);
+}
 
 #[test]
 fn the_table_gives_the_most_that_each_rule_and_tier_can_admit() {
-    let operator = Operator::new(
+    let operator = servers(
         "rule = [
           { name = 'api', quota = '100/minute', burst = 20, uid = ['caller', 'ip'], tiers = { pro = '500/minute', staff = 'unlimited' } },
           { name = 'edge', quota = '20/minute', algorithm = 'fixed-window', mode = 'shadow' },
@@ -114,7 +137,7 @@ fn a_shadows_ban_and_wait_are_not_in_force() {
 
 #[test]
 fn a_policy_may_say_that_it_has_no_rules() {
-    Operator::new("rule = []")
+    servers("rule = []")
         .run("check")
         .assert(0, &["valid: 0 rules"]);
 }
@@ -222,20 +245,12 @@ fn a_closed_pipe_is_no_failure() {
 fn a_setting_that_never_applies_is_a_warning_that_fails_only_a_strict_check() {
     for (settings, warning) in [
         (
-            "routes = '/items/<id>'",
-            r#"Warning: rule "api": the route "/items/<id>""#,
+            "ignore_case = true",
+            r#"Warning: rule "api": `ignore_case` has no effect"#,
         ),
         (
-            "tiers = { Anonymous = '1/s' }",
-            r#"Warning: rule "api": the tier "Anonymous""#,
-        ),
-        (
-            "[http]\nclient_ip_header = 'x-real-ip'",
-            "Warning: the `client_ip_header`",
-        ),
-        (
-            "[http]\ntrusted_proxies = '0.0.0.0/0'",
-            "Warning: `trusted_proxies` covers 0.0.0.0/0",
+            "[http]\nexempt = '0.0.0.0/0'",
+            "Warning: `exempt` covers 0.0.0.0/0",
         ),
     ] {
         let operator = api(&format!("quota = '5/s'\n{settings}"));

@@ -31,8 +31,13 @@ struct Shop {
 impl Shop {
     fn open() -> Self {
         let redis = Redis::start();
-        let policy: Policy = POLICY.parse().unwrap();
-        let limiter = policy.store().secret(SECRET).redis(redis.url()).unwrap();
+        let policy = POLICY.parse::<Policy>().unwrap().trusted_hops(0);
+        let limiter = policy
+            .store()
+            .prefix("ratelimit")
+            .secret(SECRET)
+            .redis(redis.url())
+            .unwrap();
         let operator = Operator::new(POLICY).with("REDIS_URL", redis.url());
         Self {
             redis,
@@ -364,7 +369,9 @@ async fn a_soft_rule_shows_its_overage_and_takes_no_ban() {
     let redis = Redis::start();
     let settings = "quota = '2/day'\nuid = 'caller'\nmode = 'soft'\nban = { for = '1h' }";
     let operator = api(settings).with("REDIS_URL", redis.url());
-    let builder = Limiter::builder().timeout(Duration::from_secs(30));
+    let builder = Limiter::builder()
+        .prefix("ratelimit")
+        .timeout(Duration::from_secs(30));
     let limiter = builder.redis(redis.url()).unwrap();
     let limit = Limit::new("api", Quota::per_day(2)).soft();
     let check = Check::new(&limit, "ada").cost(5);

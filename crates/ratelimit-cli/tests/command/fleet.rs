@@ -32,13 +32,14 @@ fn rules(count: u64) -> Policy {
         Rule::new("edge", day(2)).routes(["GET /"]).shadow(),
         Rule::new("keys", day(9)).when_one_of(Uid::bearer(), ["hunter2"]),
     ])
+    .trusted_hops(0)
 }
 
 impl Fleet {
     fn start() -> Self {
         let redis = Redis::start();
         let gates = [(); 2].map(|()| {
-            let settings = Limiter::builder().secret(SECRET);
+            let settings = Limiter::builder().prefix("ratelimit").secret(SECRET);
             let settings = settings.timeout(Duration::from_secs(30));
             Gate::new(settings.redis(redis.url()).unwrap(), rules(3)).unwrap()
         });
@@ -113,7 +114,7 @@ fn status_follows_the_processes_and_their_rules() {
     let processes = &status["processes"];
     assert_ne!(processes[0]["policies"], processes[1]["policies"]);
 
-    let _stranger = Limiter::redis(fleet.redis.url()).unwrap();
+    let _stranger = Limiter::redis(fleet.redis.url(), "ratelimit").unwrap();
     fleet.wait_for("status", |status| status["processes"][2].is_object());
     fleet
         .operator
@@ -241,8 +242,8 @@ fn a_variable_in_a_condition_is_not_published_whatever_its_source() {
     let policy = "rule = [{ name = 'api', quota = '1/day', unless = \
         { host = '${UNSET:-hunter2.example}', ip = '${UNSET:-192.0.2.77}', route = '${UNSET:-/hunter2}' } }]";
     let redis = Redis::start();
-    let limiter = Limiter::redis(redis.url()).unwrap();
-    let _gate = Gate::new(limiter, policy.parse::<Policy>().unwrap()).unwrap();
+    let limiter = Limiter::redis(redis.url(), "ratelimit").unwrap();
+    let _gate = Gate::new(limiter, policy.parse::<Policy>().unwrap().trusted_hops(0)).unwrap();
     let operator = Operator::without_policy().with("REDIS_URL", redis.url());
     wait_until("the rule is published", || {
         operator.run("inspect api 192.0.2.1").code == 0

@@ -19,8 +19,16 @@ fn operator(redis: &Redis) -> Operator {
 
 /// A server that starts now.
 fn server(redis: &Redis) -> Gate {
-    let policy: Policy = POLICY.parse().unwrap();
-    Gate::new(policy.store().redis(redis.url()).unwrap(), policy).unwrap()
+    let policy = POLICY.parse::<Policy>().unwrap().trusted_hops(0);
+    Gate::new(
+        policy
+            .store()
+            .prefix("ratelimit")
+            .redis(redis.url())
+            .unwrap(),
+        policy,
+    )
+    .unwrap()
 }
 
 /// A server that the command can see.
@@ -337,4 +345,25 @@ fn a_caller_is_blocked_by_its_id_and_unblocked_by_its_handle() {
     operator
         .run("block 192.0.2.1 --caller eve")
         .assert(2, &["cannot be used with"]);
+}
+
+#[test]
+fn block_fails_if_the_servers_cannot_tell_an_address() {
+    let redis = Redis::start();
+    let policy: Policy =
+        "[store]\nprefix = 'ratelimit'\n[[rule]]\nname = 'api'\nquota = '1/s'\nuid = 'caller'"
+            .parse()
+            .unwrap();
+    let gate = Gate::new(policy.store().redis(redis.url()).unwrap(), policy.clone()).unwrap();
+    let operator = Operator::without_policy().with("REDIS_URL", redis.url());
+    test_servers::wait_until("the rule is published", || {
+        operator.run("status").says("api")
+    });
+    operator.run("block 192.0.2.1").assert(2, &["trusted_hops"]);
+    assert!(!operator.run("overrides").says("192.0.2.1"));
+
+    gate.replace(policy.trusted_hops(0)).unwrap();
+    test_servers::wait_until("the block is taken", || {
+        operator.run("block 192.0.2.1").code == 0
+    });
 }

@@ -319,7 +319,7 @@ fn a_token_is_shown_as_its_handle() {
 fn a_policy_takes_its_numbers_and_secrets_from_the_environment() {
     let operator = || {
         api(
-            "quota = '${API_QUOTA:-1/day}'\ncost = '${COST-1}'\nunless = { 'header:user-agent' = '${PROBE}' }",
+            "quota = '${API_QUOTA:-1/day}'\ncost = '${COST-1}'\nunless = { 'header:user-agent' = '${PROBE}' }\n[http]\ntrusted_hops = 0",
         )
     };
     let from = |agent: &str| hit("192.0.2.1", 0).replace('\n', &format!(" \"-\" \"{agent}\"\n"));

@@ -11,7 +11,9 @@ fn secured() -> Security {
 /// Uses each kind of call through `url`, behind which `primary` holds some of the counters.
 #[track_caller]
 fn assert_operable(url: &str, primary: &Redis) {
-    let operator = api("quota = 100\nalgorithm = 'stock'\nuid = 'caller'").with("REDIS_URL", url);
+    let operator =
+        api("quota = 100\nalgorithm = 'stock'\nuid = 'caller'\n[store]\nprefix = 'shop'")
+            .with("REDIS_URL", url);
     operator.run("check").assert(0, &["Redis is ready"]);
     for (uid, count) in [("a", 1), ("b", 2), ("c", 3), ("d", 4)] {
         operator.json(&format!("grant api {uid} {count}"));

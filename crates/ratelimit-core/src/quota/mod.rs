@@ -16,6 +16,7 @@ pub use parse::{parse_duration, parse_rate};
 use crate::{
     ConfigError,
     error::{config_error, or_panic},
+    share::Share,
     time::Micros,
 };
 
@@ -227,10 +228,10 @@ impl Quota {
             .map_or(0..0, |calendar| calendar.period_at(now))
     }
 
-    /// What one of `instances` processes may admit alone. No amount falls to zero.
+    /// What one process may admit alone. No amount falls to zero.
     #[doc(hidden)]
-    pub fn share(&self, instances: u64) -> Self {
-        let part = |whole: u64| (whole / instances.max(1)).max(1).min(whole);
+    pub fn share(&self, share: Share) -> Self {
+        let part = |whole: u64| share.of(whole);
         Self {
             count: part(self.count),
             capacity: part(self.capacity),

@@ -15,6 +15,8 @@ pub(crate) use ratelimit_redis::internal::{parse_range, unwrap_ipv4};
 
 /// Which hops of a request are proxies.
 pub(crate) enum Trust {
+    /// The policy does not say, so the peer may be anything.
+    Unknown,
     /// Those at these addresses.
     Ranges(Ranges),
     /// The nearest so many, the peer included. It is at least 1.
@@ -56,6 +58,10 @@ impl Proxies {
     ) -> Option<IpAddr> {
         let peer = request.peer().map(|peer| peer.ip().to_canonical());
         match (&self.trust, peer) {
+            (Trust::Unknown, _) => {
+                warnings.inspect(|log| log.unknown_proxies());
+                None
+            }
             (Trust::Ranges(_), None) => {
                 warnings.inspect(|log| log.no_peer(request));
                 None
@@ -93,6 +99,7 @@ impl Proxies {
             let is_proxy = match &self.trust {
                 Trust::Ranges(trusted) => address.is_some_and(|address| trusted.contains(address)),
                 Trust::Hops(hops) => count < *hops,
+                Trust::Unknown => false,
             };
             if is_proxy {
                 continue;

@@ -47,6 +47,15 @@ impl Default for ProxyWarnings {
 }
 
 impl ProxyWarnings {
+    pub(super) fn unknown_proxies(&self) {
+        self.no_address.call_once(|| {
+            tracing::error!(
+                target: "ratelimit_redis",
+                "a block or a closure needs the client's address, and the policy does not say what stands in front of the server; set trusted_hops, to 0 if there is no proxy, or trusted_proxies"
+            );
+        });
+    }
+
     pub(super) fn no_peer(&self, request: &dyn RequestView) {
         self.no_address.call_once(|| {
             let remedy = request.peer_remedy();

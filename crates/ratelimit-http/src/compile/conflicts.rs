@@ -32,13 +32,11 @@ fn app_rule(rule: &Rule) -> Result<(), PolicyError> {
         ("cost", !rule.route_costs.is_empty()),
         ("cost", matches!(rule.cost, Cost::Computed(_))),
         ("if_missing", rule.if_missing != IfMissing::Refuse),
-        ("count_status", rule.count_status.is_some()),
-        ("refund_status", rule.refund_status.is_some()),
         ("ipv4_prefix", rule.ipv4_prefix.is_some()),
         ("ipv6_prefix", rule.ipv6_prefix.is_some()),
     ];
     match needs_request.into_iter().find(|(_, is_set)| *is_set) {
-        None => Ok(()),
+        None => statuses(rule),
         Some((key, _)) => Err(PolicyError::new(
             key,
             format!(

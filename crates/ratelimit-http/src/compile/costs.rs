@@ -4,7 +4,7 @@ use ratelimit_redis::internal::checked_amount;
 use super::PolicyError;
 use crate::{
     RequestInfo, Rule,
-    route::{Route, RouteMap},
+    route::{Match, RouteMap},
     rule::Cost,
 };
 
@@ -30,8 +30,7 @@ impl Costs {
         }
         let mut entries = Vec::new();
         for (text, cost) in &rule.route_costs {
-            let route =
-                Route::parse(text).map_err(|error| PolicyError::new("cost", error).at(text))?;
+            let route = super::route("cost", text)?;
             check_cost(*cost).map_err(|error| error.at(text))?;
             entries.push((route, text, *cost));
         }
@@ -69,12 +68,13 @@ impl Costs {
     /// An unusual spelling of an entry's path may reach another handler, so it can raise the cost
     /// but not lower it. A free request has none: only the rule's fixed cost of 0 is one that is
     /// settled afterwards.
+    #[inline]
     pub(crate) fn of(&self, request: &RequestInfo<'_>) -> Option<u64> {
         let unless_free = |cost: u64| (cost > 0).then_some(cost);
         let (mut cost, mut from_rank) = (None, 0);
         while let Some((route, entry)) = self.most_specific(request, from_rank) {
             cost = cost.max(unless_free(entry.cost));
-            if !entry.is_discount || route.is_spelled_by(request.target.sent_path) {
+            if !entry.is_discount || request.target.spells(route) {
                 return cost;
             }
             from_rank = entry.rank + 1;
@@ -89,8 +89,8 @@ impl Costs {
         &self,
         request: &RequestInfo<'_>,
         from_rank: usize,
-    ) -> Option<(&Route, Entry)> {
-        let mut best: Option<(&Route, Entry)> = None;
+    ) -> Option<(Match<'_>, Entry)> {
+        let mut best: Option<(Match<'_>, Entry)> = None;
         self.by_route
             .for_each_match(&request.target, |route, &entry| {
                 if entry.rank >= from_rank && best.is_none_or(|(_, best)| entry.rank < best.rank) {

@@ -14,7 +14,7 @@ use super::conditions::{Accepted, CompiledCondition};
 use crate::{
     RequestInfo,
     condition::Effect,
-    route::{Route, RouteMap},
+    route::{Match, Route, RouteMap},
     uid::{Context, Source},
 };
 
@@ -58,7 +58,7 @@ impl RuleIndex {
     pub(crate) fn for_each_candidate<'a>(
         &'a self,
         request: &RequestInfo<'_>,
-        mut found: impl FnMut(RuleRoute, Option<&'a Route>),
+        mut found: impl FnMut(RuleRoute, Option<Match<'a>>),
     ) {
         let mut pending: NodeIds = smallvec![ROOT];
         while let Some(id) = pending.pop() {

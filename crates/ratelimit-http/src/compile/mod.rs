@@ -7,15 +7,16 @@ mod error;
 mod index;
 mod limits;
 mod rule;
+mod text;
 mod warnings;
 
 use foldhash::HashMap;
 use ratelimit_redis::internal::Publication;
 
 use crate::{
-    Caller, Policy, Rule,
+    Caller, HeaderStyle, Policy, Rule,
+    caller_warnings::CallerWarnings,
     client_ip::{Proxies, Ranges, Trust, parse_range},
-    diagnostics::{CallerWarnings, NestingWarnings},
     route::{Route, RouteMap},
     uid::header_name,
 };
@@ -34,10 +35,12 @@ pub(crate) struct CompiledPolicy {
     pub(crate) exempt: Ranges,
     pub(crate) proxies: Proxies,
     pub(crate) caller_warnings: CallerWarnings,
-    pub(crate) nesting_warnings: NestingWarnings,
+    pub(crate) style: HeaderStyle,
+    pub(crate) has_tiers: bool,
+
     /// Keeps the rules in `status` while the policy is in force.
     pub(crate) publication: Publication,
-    by_name: HashMap<String, usize>,
+    positions: HashMap<String, usize>,
 }
 
 impl CompiledPolicy {
@@ -72,14 +75,19 @@ impl CompiledPolicy {
             exempt,
             proxies,
             caller_warnings: CallerWarnings::default(),
-            nesting_warnings: NestingWarnings::new(policy),
+            style: policy.headers.unwrap_or_default(),
+            has_tiers: policy.rules.iter().any(|rule| !rule.tiers.is_empty()),
             publication: Publication::default(),
-            by_name: names.zip(0..).collect(),
+            positions: names.zip(0..).collect(),
         })
     }
 
     pub(crate) fn rule(&self, name: &str) -> Option<&CompiledRule> {
-        self.by_name.get(name).map(|&index| &self.rules[index])
+        Some(&self.rules[self.position(name)?])
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
     }
 
     /// Warns of a caller's own quotas for rules that the policy lacks.
@@ -95,13 +103,28 @@ impl CompiledPolicy {
 fn compile_rule(rule: &Rule, policy: &Policy) -> Result<(CompiledRule, Vec<Route>), PolicyError> {
     let routes = routes("routes", rule.routes.as_deref().unwrap_or_default())?;
     conflicts::check(rule, &routes)?;
-    Ok((CompiledRule::new(rule, &routes, policy.headers)?, routes))
+    let style = policy.headers.unwrap_or_default();
+    if style == HeaderStyle::OpenAi && rule.has_headers {
+        let in_header = |error| format!("OpenAI's style puts the name in a header's, and {error}");
+        header_name(&rule.name).map_err(|error| PolicyError::new("name", in_header(error)))?;
+    }
+    Ok((CompiledRule::new(rule, &routes, style)?, routes))
 }
 
 fn proxies(policy: &Policy) -> Result<Proxies, PolicyError> {
     let header = header_name(policy.forwarding_header())
         .map_err(|error| PolicyError::new("client_ip_header", error))?;
-    let trust = match policy.trusted_hops {
+    if policy.client_ip_header.is_some()
+        && policy.trusted_hops == Some(0)
+        && policy.trusted_proxies.is_empty()
+    {
+        let message = format!(
+            "{header:?} would never be read, since `trusted_hops` is 0; raise that, or set `trusted_proxies`"
+        );
+        return Err(PolicyError::new("client_ip_header", message));
+    }
+    let trust = match policy.trusted_hops.unwrap_or(0) {
+        _ if !policy.states_proxies() => Trust::Unknown,
         0 => Trust::Ranges(ranges("trusted_proxies", &policy.trusted_proxies)?),
         hops if policy.trusted_proxies.is_empty() => Trust::Hops(hops.into()),
         _ => {
@@ -109,14 +132,24 @@ fn proxies(policy: &Policy) -> Result<Proxies, PolicyError> {
             return Err(PolicyError::new("trusted_hops", message));
         }
     };
+    if let Trust::Ranges(trusted) = &trust
+        && let Some(range) = trusted.whole_families().next()
+    {
+        let message = format!(
+            "it covers {range}, so a client could choose its own address; list your proxies' ranges, or set `trusted_hops` instead"
+        );
+        return Err(PolicyError::new("trusted_proxies", message));
+    }
     Ok(Proxies::new(trust, header))
 }
 
 fn routes(key: &'static str, texts: &[String]) -> Result<Vec<Route>, PolicyError> {
-    texts
-        .iter()
-        .map(|text| Route::parse(text).map_err(|error| PolicyError::new(key, error).at(text)))
-        .collect()
+    texts.iter().map(|text| route(key, text)).collect()
+}
+
+fn route(key: &'static str, text: &str) -> Result<Route, PolicyError> {
+    let route = Route::parse(text).map_err(|error| PolicyError::new(key, error).at(text))?;
+    text::route_flaw(text).map_or(Ok(route), |flaw| Err(PolicyError::new(key, flaw).at(text)))
 }
 
 fn exceptions(texts: &[String]) -> Result<RouteMap<()>, PolicyError> {

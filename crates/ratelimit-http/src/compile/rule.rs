@@ -1,6 +1,6 @@
 use std::{borrow::Cow, sync::Once};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use ratelimit_redis::{
     ConfigError, Limit, Quota,
     internal::{LimitOptions, limit_with},
@@ -24,7 +24,8 @@ use crate::{
     uid::{UidBytes, UidReader, fold_case},
 };
 
-type Tiers = HashMap<String, Tier>;
+/// The names are case-folded.
+type Tiers = HashMap<UidBytes, Tier>;
 
 pub(crate) struct Tier {
     /// That of an unlimited tier has the rule's quota, and is checked only under an override.
@@ -37,6 +38,9 @@ pub(crate) struct CompiledRule {
     pub(crate) limit: Limit,
     pub(crate) tiers: Tiers,
     pub(crate) uid: UidReader,
+    pub(crate) is_by_name: bool,
+    /// Whether only a handler can tell its uid.
+    pub(crate) is_app: bool,
     pub(crate) if_missing: IfMissing,
     pub(crate) except: RouteMap<()>,
     pub(crate) exempt: Ranges,
@@ -45,8 +49,7 @@ pub(crate) struct CompiledRule {
     pub(crate) costs: Costs,
     pub(crate) uid_seen: NeverSeen,
     own_limits: OwnLimits,
-    folded_tiers: HashSet<UidBytes>,
-    tier_case_warning: Once,
+
     algorithm_warning: Once,
 }
 
@@ -62,7 +65,7 @@ impl CompiledRule {
             .conditions
             .iter()
             .map(|condition| CompiledCondition::new(condition, routes));
-        let tier_names = rule.tiers.iter().map(|(name, _)| name.as_bytes());
+
         Ok(Self {
             tiers: tiers(rule, &limit)?,
             limit,
@@ -75,8 +78,9 @@ impl CompiledRule {
             predicates: rule.predicates.clone(),
             costs: Costs::new(rule)?,
             uid_seen: NeverSeen::default(),
-            folded_tiers: tier_names.map(fold_case).collect(),
-            tier_case_warning: Once::new(),
+            is_by_name: rule.is_by_name(),
+            is_app: rule.uid.is_app(),
+
             algorithm_warning: Once::new(),
         })
     }
@@ -94,22 +98,34 @@ impl CompiledRule {
         }
         if !self.tiers.is_empty()
             && let Some(tier) = caller.map_or(Some(ANONYMOUS), Caller::effective_tier)
+            && let Some(tier) = self.tier(tier)
         {
-            match self.tiers.get(tier) {
-                Some(tier) => return Ok((!tier.is_unlimited).then_some(Cow::Borrowed(&tier.limit))),
-                // The start-up warnings cover a misspelt `anonymous`.
-                None if tier == ANONYMOUS => {}
-                None => self.warn_of_tier_in_other_case(tier),
-            }
+            return Ok((!tier.is_unlimited).then_some(Cow::Borrowed(&tier.limit)));
         }
         Ok(Some(Cow::Borrowed(&self.limit)))
+    }
+
+    pub(crate) fn tier(&self, name: &str) -> Option<&Tier> {
+        self.tiers.get(&fold_case(name.as_bytes()))
     }
 
     /// What an override replaces for a caller whose tier is unlimited.
     pub(crate) fn unlimited(&self, caller: Option<&Caller>) -> &Limit {
         let name = caller.map_or(Some(ANONYMOUS), Caller::effective_tier);
-        let tier = name.and_then(|name| self.tiers.get(name));
-        tier.map_or(&self.limit, |tier| &tier.limit)
+        name.and_then(|name| self.tier(name))
+            .map_or(&self.limit, |tier| &tier.limit)
+    }
+
+    /// Whether it and every tier have the quotas that `other` has.
+    pub(crate) fn has_quotas_of(&self, other: &Self) -> bool {
+        let is_in_other = |(name, own): (_, &Tier)| {
+            other.tiers.get(name).is_some_and(|tier| {
+                tier.is_unlimited == own.is_unlimited && tier.limit.quota() == own.limit.quota()
+            })
+        };
+        self.limit.quota() == other.limit.quota()
+            && self.tiers.len() == other.tiers.len()
+            && self.tiers.iter().all(is_in_other)
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -124,21 +140,6 @@ impl CompiledRule {
                     target: "ratelimit_redis",
                     rule = self.name(),
                     "a caller's own quota is {own} but its rule is {expected}, so it has another counter and the usage does not carry over; give `Caller::quota` the rule's algorithm"
-                );
-            });
-        }
-    }
-
-    fn warn_of_tier_in_other_case(&self, tier: &str) {
-        if !self.tier_case_warning.is_completed()
-            && self.folded_tiers.contains(&fold_case(tier.as_bytes()))
-        {
-            self.tier_case_warning.call_once(|| {
-                tracing::warn!(
-                    target: "ratelimit_redis",
-                    rule = self.name(),
-                    tier = ?tier.trim(),
-                    "a caller's tier differs from one of the rule's only in case or spaces, so it gets the rule's own quota; spell both alike"
                 );
             });
         }
@@ -188,8 +189,10 @@ fn tiers(rule: &Rule, limit: &Limit) -> Result<Tiers, PolicyError> {
             limit: limit.map_err(|error| in_tier(format!("cannot work: {error}")))?,
             is_unlimited: quota.is_none(),
         };
-        if tiers.insert(name.clone(), tier).is_some() {
-            return Err(in_tier("is set twice; keep one".into()));
+        if tiers.insert(fold_case(name.as_bytes()), tier).is_some() {
+            return Err(in_tier(
+                "is set twice, since case and outer spaces do not count; keep one".into(),
+            ));
         }
     }
     Ok(tiers)

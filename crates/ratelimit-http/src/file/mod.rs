@@ -36,8 +36,8 @@ impl Policy {
     ///
     /// A string may have variables from the environment, as in `"${API_QUOTA:-100/minute}"`.
     ///
-    /// It checks everything that [`Gate::new`](crate::Gate::new) would. An error names the file,
-    /// the line, the value and the remedy.
+    /// An error names the file, the line, the value and the remedy. What code may yet add, such as the
+    /// word on proxies, is checked by [`Gate::new`](crate::Gate::new).
     ///
     /// ```no_run
     /// # use ratelimit_http::{Gate, Policy};
@@ -94,10 +94,10 @@ pub(crate) fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Policy, ConfigE
         return Err(FileError::in_whole_file(message).into_error(path, ""));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    build(&text, digest(bytes)).map_err(|error| error.into_error(path, &text))
+    build(&text, digest(bytes), path).map_err(|error| error.into_error(path, &text))
 }
 
-fn build(text: &str, digest: u64) -> Result<Policy, FileError> {
+fn build(text: &str, digest: u64, path: Option<&Path>) -> Result<Policy, FileError> {
     refuse_garbled(text)?;
     let mut tables = DeTable::parse(text).map_err(|error| FileError::from_syntax(&error, text))?;
     let expanded = variables::expand_all(tables.get_mut())?;
@@ -113,7 +113,7 @@ fn build(text: &str, digest: u64) -> Result<Policy, FileError> {
     let rules = rules.into_iter().map(|table| rule::read(table, &expanded));
     let mut policy = Policy::new(rules.collect::<Result<Vec<_>, _>>()?);
     policy = document.http.apply(policy)?;
-    policy.origin = Some(Origin { store, digest });
+    policy.origin = Some(Origin::new(&policy, store, digest, path));
     CompiledPolicy::new(&policy).map_err(|error| FileError::from_compiler(error, text))?;
     Ok(policy)
 }
@@ -141,11 +141,12 @@ impl HttpTable {
                 ("draft-10", HeaderStyle::Draft10),
                 ("draft-6", HeaderStyle::Draft6),
                 ("x-ratelimit", HeaderStyle::XRateLimit),
+                ("openai", HeaderStyle::OpenAi),
                 ("none", HeaderStyle::None),
             ])?);
         }
         if let Some(hops) = self.trusted_hops {
-            policy = policy.trusted_hops(hops.number("of proxies; write it as 1 or 2")?);
+            policy = policy.trusted_hops(hops.number("of proxies; write it as 0, 1 or 2")?);
         }
         if let Some(name) = self.client_ip_header {
             policy = policy.client_ip_header(name.text.trim());

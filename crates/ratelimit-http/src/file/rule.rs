@@ -65,6 +65,11 @@ impl RuleTable {
         {
             rule = rule.ignore_case();
         }
+        if let Some(by_name) = &self.by_name
+            && by_name.flag()?
+        {
+            rule = rule.by_name();
+        }
         if let Some(reveal_uids) = &self.reveal_uids
             && reveal_uids.flag()?
         {

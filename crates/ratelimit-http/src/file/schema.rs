@@ -58,6 +58,7 @@ pub(super) struct RuleTable {
     pub(super) week_starts: Option<Value>,
     pub(super) month_starts: Option<Value>,
     pub(super) uid: Option<List>,
+    pub(super) by_name: Option<Value>,
     pub(super) if_missing: Option<Value>,
     pub(super) ignore_case: Option<Value>,
     pub(super) reveal_uids: Option<Value>,

@@ -53,6 +53,11 @@ impl StoreTable {
                 Err(_) => Instances::Fixed(instances.number(usual)?),
             });
             store.check(&instances)?;
+            if (store.instances, store.sync_interval)
+                == (Some(Instances::Auto), Some(SyncInterval::Off))
+            {
+                instances.read(|_| Err("instances is auto, but the sync that counts them is off; turn it on, or give a number"))?
+            }
         }
         Ok(store)
     }

@@ -7,7 +7,7 @@ use crate::{
     compile::{self, CompiledPolicy, Warning},
     condition::Effect,
     rule::Cost,
-    uid::{NamedUid, Source, UidReader},
+    uid::{NamedUid, Source, UidReader, fold_case},
 };
 
 /// A rule's settings.
@@ -20,6 +20,7 @@ pub struct RuleSummary<'a> {
     /// The alternatives in order, each with its sources as a file spells them.
     pub uid: Vec<Vec<String>>,
     pub if_missing: IfMissing,
+    pub by_name: bool,
     pub ignore_case: bool,
     pub ipv4_prefix: u8,
     pub ipv6_prefix: u8,
@@ -37,9 +38,11 @@ pub struct RuleSummary<'a> {
     pub options: &'a LimitOptions,
 }
 
-/// A policy's settings that concern the client's address.
+/// A policy's shared settings.
 #[derive(Debug)]
 pub struct PolicySummary<'a> {
+    /// That of its file's `[store]`.
+    pub prefix: Option<&'a str>,
     /// As it was given, in any case.
     pub client_ip_header: &'a str,
     /// The ranges as they were given.
@@ -48,6 +51,8 @@ pub struct PolicySummary<'a> {
     pub trusted_hops: Option<usize>,
     /// Whether the policy or a rule exempts or blocks any address.
     pub has_ranges: bool,
+    /// Whether it can tell a client's address.
+    pub sees_addresses: bool,
     /// The blocked ranges as they were given.
     pub block: &'a [String],
 }
@@ -55,10 +60,18 @@ pub struct PolicySummary<'a> {
 /// A policy's shared settings.
 pub fn policy_summary(policy: &Policy) -> PolicySummary<'_> {
     PolicySummary {
+        prefix: policy
+            .origin
+            .as_ref()
+            .and_then(|origin| origin.store.prefix.as_deref()),
         client_ip_header: policy.forwarding_header(),
         trusted_proxies: &policy.trusted_proxies,
-        trusted_hops: Some(policy.trusted_hops.into()).filter(|hops| *hops > 0),
+        trusted_hops: policy
+            .trusted_hops
+            .map(usize::from)
+            .filter(|hops| *hops > 0),
         block: &policy.block,
+        sees_addresses: policy.states_proxies(),
         has_ranges: !policy.exempt.is_empty()
             || !policy.block.is_empty()
             || policy.rules.iter().any(|rule| !rule.exempt.is_empty()),
@@ -78,6 +91,7 @@ pub fn summaries(policy: &Policy) -> impl Iterator<Item = RuleSummary<'_>> {
             .map(|sources| sources.iter().map(Source::to_string).collect())
             .collect(),
         if_missing: rule.if_missing,
+        by_name: rule.is_by_name(),
         ignore_case: rule.ignore_case,
         ipv4_prefix: rule.uid_format().ipv4_prefix,
         ipv6_prefix: rule.uid_format().ipv6_prefix,
@@ -96,15 +110,26 @@ fn condition_sources(rule: &Rule, effect: Effect) -> Vec<String> {
     conditions.map(|one| one.source.to_string()).collect()
 }
 
-/// What a gate would log on putting the policy in force.
+/// What a gate would log on putting the policy in force, or why it would refuse to.
 pub fn warnings(policy: &Policy) -> Result<Vec<Warning>, ConfigError> {
+    // Published rules may come from several gates, each of which has passed this.
+    if policy.origin.is_some() {
+        policy.check_proxies()?;
+    }
     Ok(compile::warnings(policy, &CompiledPolicy::new(policy)?))
 }
 
-/// A policy's shared settings, around other rules.
+/// A policy's shared settings, around other rules, for a gate that serves no client. It needs no word
+/// on proxies, and leaves the limiter as it is.
 pub fn with_rules(policy: &Policy, rules: Vec<Rule>) -> Policy {
     Policy {
         rules,
+        trusted_hops: policy.trusted_hops.or(Some(0)),
+        client_ip_header: policy
+            .client_ip_header
+            .clone()
+            .filter(|_| policy.states_proxies()),
+        origin: None,
         ..policy.clone()
     }
 }
@@ -155,4 +180,9 @@ impl RuleSummary<'_> {
     pub fn parse_uid(&self, text: Option<&str>) -> Result<NamedUid, String> {
         UidReader::new(&self.rule.uid, self.rule.uid_format()).parse(self.name, text)
     }
+}
+
+/// Whether a rule takes two names for one tier.
+pub fn is_same_tier(one: &str, other: &str) -> bool {
+    fold_case(one.as_bytes()) == fold_case(other.as_bytes())
 }

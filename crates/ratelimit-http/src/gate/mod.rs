@@ -1,30 +1,40 @@
 #[cfg(feature = "policy-file")]
 mod applied;
+mod names;
 #[cfg(feature = "policy-file")]
 mod watch;
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::BTreeSet,
+    fmt,
+    ops::Deref,
+    panic::Location,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use arc_swap::ArcSwap;
 use ratelimit_redis::{
     Check, ConfigError, Decision, Error, Limit, Limiter,
-    internal::{has_threshold_hook, invalid},
+    internal::{Internals, config_error, invalid, lock, or_panic},
 };
 
 use crate::{
     Caller, Policy,
     compile::{CompiledPolicy, warnings},
     published,
+    rule::owned,
 };
 
 #[cfg(feature = "policy-file")]
-use self::applied::AppliedFiles;
+use self::applied::{AppliedFiles, path_of};
 
 /// A limiter, and the policy in force on it.
 ///
 /// The middleware makes its own gate. Make one yourself to handle a mistake in the policy as an
-/// error, to replace the policy while the server runs, or to check a rule from a handler. Clones
-/// share one policy.
+/// error, to replace the policy while the server runs, to give each scope [its own rules](Self::only), or
+/// to check a rule where there is no request. Clones share one policy.
 ///
 /// ```
 /// # use ratelimit_http::{Gate, Limiter, Quota, Rule, Uid};
@@ -41,12 +51,35 @@ use self::applied::AppliedFiles;
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Gate(pub(crate) Arc<Shared>);
+pub struct Gate(
+    pub(crate) Arc<Shared>,
+    /// The rules that [`only`](Self::only) has named.
+    pub(crate) Option<Arc<[String]>>,
+);
 
 pub(crate) struct Shared {
     pub(crate) limiter: Limiter,
-    pub(crate) policy: ArcSwap<CompiledPolicy>,
-    pub(crate) applied: AppliedFiles,
+    pub(crate) policy: ArcSwap<ActivePolicy>,
+    applied: AppliedFiles,
+    made_at: &'static Location<'static>,
+    /// The rules that any scope has named, which every later policy must have.
+    scoped: Mutex<BTreeSet<String>>,
+}
+
+/// A policy that has been put in force. A request keeps the one that it began under.
+pub(crate) struct ActivePolicy {
+    compiled: CompiledPolicy,
+    pub(crate) limiter: Limiter,
+    file: Option<PathBuf>,
+}
+
+impl Deref for ActivePolicy {
+    type Target = CompiledPolicy;
+
+    #[inline]
+    fn deref(&self) -> &CompiledPolicy {
+        &self.compiled
+    }
 }
 
 /// Without policy files, a policy has no settings for the limiter.
@@ -56,33 +89,87 @@ pub(crate) struct AppliedFiles {}
 
 #[cfg(not(feature = "policy-file"))]
 impl AppliedFiles {
-    fn put<T>(&self, policy: Policy, _: &Limiter, install: impl FnOnce(&Policy) -> T) -> T {
+    fn put<T>(
+        &self,
+        policy: Policy,
+        _: &Limiter,
+        _: &Location<'_>,
+        install: impl FnOnce(&Policy) -> T,
+    ) -> T {
         install(&policy)
     }
+}
+
+#[cfg(not(feature = "policy-file"))]
+fn path_of(_: &Policy) -> Option<PathBuf> {
+    None
 }
 
 impl Gate {
     /// Puts a policy in force. An error names the rule, the value and the remedy. A setting that is
     /// valid but can never apply is logged as a warning.
+    ///
+    /// The gates of one limiter may share a rule's name, and so its counters, only if they give it
+    /// the same quotas.
+    #[track_caller]
     pub fn new(limiter: Limiter, policy: impl Into<Policy>) -> Result<Self, ConfigError> {
-        let applied = AppliedFiles::default();
-        let policy = applied.put(policy.into(), &limiter, |policy| compile(policy, &limiter))?;
-        Ok(Self(Arc::new(Shared {
+        let (applied, made_at) = (AppliedFiles::default(), Location::caller());
+        let policy = applied.put(policy.into(), &limiter, made_at, |policy| {
+            compile(policy, &limiter)
+        })?;
+        let shared = Arc::new(Shared {
             limiter,
-            policy: ArcSwap::from_pointee(policy),
+            policy: ArcSwap::new(policy.clone()),
             applied,
-        })))
+            made_at,
+            scoped: Mutex::default(),
+        });
+        names::install(&shared, policy)?;
+        Ok(Self(shared, None))
+    }
+
+    /// The same gate, for a layer that applies just these rules. They may be
+    /// [`by_name`](crate::Rule::by_name). A later policy that lacks one of them is refused.
+    ///
+    /// ```
+    /// # use ratelimit_http::{Gate, Limiter, Policy, Quota, Rule};
+    /// let rules = [("register", 3), ("post", 60)].map(|(name, count)| Rule::new(name, Quota::per_hour(count)));
+    /// let gate = Gate::new(Limiter::memory(), Policy::new(rules).trusted_hops(0))?;
+    /// let (for_sign_up, for_posts) = (gate.only(["register"]), gate.only(["post"]));
+    /// # Ok::<(), ratelimit_http::ConfigError>(())
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the policy has no such rule, or its uid is [`Uid::app`](crate::Uid::app).
+    #[track_caller]
+    #[must_use]
+    pub fn only(&self, rules: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let names: Arc<[String]> = owned(rules).collect();
+        let mut scoped = lock(&self.0.scoped);
+        let policy = self.0.policy.load();
+        or_panic(names.iter().try_for_each(|name| check_scope(&policy, name)));
+        scoped.extend(names.iter().cloned());
+        Self(self.0.clone(), Some(names))
     }
 
     /// Puts another policy in force, all at once. A rule that keeps its name and its algorithm
     /// keeps its usage, and requests in flight finish under the old policy. On an error the old
     /// policy stays.
     pub fn replace(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
-        self.0.applied.put(policy.into(), self.limiter(), |policy| {
-            self.0
-                .policy
-                .store(Arc::new(compile(policy, self.limiter())?));
-            Ok(())
+        let Shared {
+            limiter,
+            applied,
+            made_at,
+            scoped,
+            ..
+        } = &*self.0;
+        applied.put(policy.into(), limiter, made_at, |policy| {
+            let (policy, scoped) = (compile(policy, limiter)?, lock(scoped));
+            scoped
+                .iter()
+                .try_for_each(|name| check_scope(&policy, name))?;
+            names::install(&self.0, policy)
         })
     }
 
@@ -122,8 +209,8 @@ impl Gate {
         Ok(limit.map(Cow::into_owned))
     }
 
-    /// The uid under which a rule counts a value that a handler found: the value itself, or its
-    /// folded form if the rule [ignores case](crate::Rule::ignore_case). Pass it to the
+    /// The uid under which a rule counts a value that a handler found: the value itself, its folded
+    /// form if the rule [ignores case](crate::Rule::ignore_case), or an address's group. Pass it to the
     /// [limiter](Self::limiter), which takes a uid as it is. A name that the policy lacks is an
     /// error.
     ///
@@ -140,8 +227,8 @@ impl Gate {
         Ok(rule.uid.supplied(value.as_ref()).into_vec())
     }
 
-    /// Charges `uid` a rule's [cost](crate::Rule::cost), as for a rule with
-    /// [`Uid::app`](crate::Uid::app). It [spells the uid](Self::uid) as the rule does, and goes by
+    /// Charges `uid` a rule's [cost](crate::Rule::cost), as in a job. A handler
+    /// has `Admission::check`. It [spells the uid](Self::uid) as the rule does, and goes by
     /// the rule's own quota; for a tier's, see [`limit_for`](Self::limit_for). A name that the
     /// policy lacks is an error.
     pub async fn check(&self, rule: &str, uid: impl AsRef<[u8]>) -> Result<Decision, Error> {
@@ -156,8 +243,22 @@ impl Gate {
     }
 }
 
-fn compile(policy: &Policy, limiter: &Limiter) -> Result<CompiledPolicy, ConfigError> {
+/// Fails unless a layer can apply the rule with this name.
+fn check_scope(policy: &CompiledPolicy, name: &str) -> Result<(), ConfigError> {
+    match policy.rule(name) {
+        Some(rule) if !rule.is_app => Ok(()),
+        Some(_) => Err(config_error(format!(
+            "a layer names the rule {name:?}, whose uid only a handler knows; check it there, or give it another uid"
+        ))),
+        None => Err(config_error(format!(
+            "a layer names the rule {name:?}, which the policy lacks; add it, or correct the name in `Gate::only`"
+        ))),
+    }
+}
+
+fn compile(policy: &Policy, limiter: &Limiter) -> Result<Arc<ActivePolicy>, ConfigError> {
     let mut compiled = CompiledPolicy::new(policy)?;
+    policy.check_proxies()?;
     compiled.publication = published::publish(policy, limiter);
     for warning in warnings(policy, &compiled) {
         let rule = warning.rule.map(|index| &*policy.rules[index].name);
@@ -167,14 +268,18 @@ fn compile(policy: &Policy, limiter: &Limiter) -> Result<CompiledPolicy, ConfigE
         .rules
         .iter()
         .find(|rule| !rule.options.notify_at.is_empty());
-    if let Some(rule) = notifying.filter(|_| !has_threshold_hook(limiter)) {
+    if let Some(rule) = notifying.filter(|_| !Internals(limiter).has_threshold_hook()) {
         tracing::warn!(
             target: "ratelimit_redis",
             rule = &*rule.name,
             "a rule has `notify_at` but the limiter has no hook, so this process reports no threshold; set `LimiterBuilder::on_threshold`"
         );
     }
-    Ok(compiled)
+    Ok(Arc::new(ActivePolicy {
+        compiled,
+        limiter: limiter.clone(),
+        file: path_of(policy),
+    }))
 }
 
 pub(crate) fn no_such_rule(name: &str) -> Error {

@@ -21,8 +21,8 @@ impl Gate {
     /// [Replaces](Self::replace) the policy with the file's whenever that changes, within about half
     /// a second, until the last clone of this gate is dropped.
     ///
-    /// A bad, empty or missing file logs one error and leaves the old policy in force. The file is
-    /// the whole policy: settings that code added to the old one are not kept. Of `[store]`,
+    /// A bad, empty or missing file logs one error and leaves the old policy in force. Only what came
+    /// from a file is replaced: the rules and settings that code added stay. Of `[store]`,
     /// `instances` and `on_outage` apply at once, and the other keys need a restart.
     ///
     /// It fails only if the system cannot start a thread.
@@ -35,7 +35,7 @@ impl Gate {
         let gate = Arc::downgrade(&self.0);
         let watch = move || {
             while let Some(gate) = gate.upgrade() {
-                watcher.poll(&Gate(gate));
+                watcher.poll(&Gate(gate, None));
                 thread::sleep(INTERVAL);
             }
         };
@@ -73,7 +73,7 @@ impl Watcher {
         if state == self.previous && state != self.handled {
             self.handled.clone_from(&state);
             let policy = bytes.and_then(|bytes| parse(&bytes, Some(&self.path)));
-            match policy.and_then(|policy| gate.replace(policy)) {
+            match policy.and_then(|policy| gate.replace(gate.0.applied.complete(policy))) {
                 Ok(()) => {
                     let path = &self.path;
                     tracing::info!(target: "ratelimit_redis", ?path, "reloaded the policy");
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_file_that_is_still_being_written_is_not_applied() {
-        let rule = |name| format!("[[rule]]\nname = '{name}'\nquota = '1/s'\n");
+        let rule = |name| format!("[[rule]]\nname = '{name}'\nquota = '1/s'\nuid = 'global'\n");
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("policy.toml");
         let policy: Policy = rule("old").parse().unwrap();

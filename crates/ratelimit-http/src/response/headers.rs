@@ -3,13 +3,14 @@
 use std::{
     borrow::Cow,
     cmp::{Reverse, min_by_key},
+    iter,
     time::{Duration, SystemTime},
 };
 
 use ratelimit_redis::{Usage, Verdict};
 use smallvec::SmallVec;
 
-use super::{ResponseHeaders, whole_seconds};
+use super::{ResponseHeaders, openai, whole_seconds};
 use crate::policy_header::{HeaderStyle, PolicyHeader};
 
 /// On the stack, so that a header's only allocation is the framework's own copy.
@@ -39,39 +40,68 @@ impl<'a> LimitStatus<'a> {
     }
 
     /// A violated limit reports its wait, so that it agrees with `Retry-After`.
-    fn reset(&self) -> Option<Duration> {
+    pub(super) fn reset(&self) -> Option<Duration> {
         self.usage
             .verdict()
             .retry_after()
             .or(self.usage.reset_after())
     }
 
-    /// The least key is the violated limit with the longest wait, or else the one with the least left.
+    fn cost(&self) -> u64 {
+        self.usage.cost().max(1)
+    }
+
+    /// The least key is the violated limit with the longest wait, or else the one with room for the
+    /// fewest requests like this one.
     fn sort_key(&self) -> impl Ord + use<> {
         let is_allowed = self.usage.verdict().is_allowed();
-        let left = is_allowed.then_some(self.remaining);
+        let left = is_allowed.then_some(self.remaining / self.cost());
         (left, Reverse(self.reset()))
     }
 }
 
-/// Writes the limits that have the style of the first one shown. It adds to the headers that inner
-/// layers wrote, or overwrites them if `replace` is set, as for a rejection.
+/// Adds to the headers that inner layers wrote. Where those hold one value, it is of a limit under which
+/// the request cost `inner_cost`. Returns the same for the value that is there afterwards.
 #[inline]
-pub(crate) fn write_headers<'a>(
+pub(crate) fn add_headers<'a>(
+    statuses: impl Iterator<Item = LimitStatus<'a>>,
+    headers: &mut impl ResponseHeaders,
+    inner_cost: u64,
+) -> u64 {
+    write_headers(statuses, headers, Some(inner_cost)).unwrap_or(inner_cost)
+}
+
+/// Overwrites the headers, as for a rejection.
+#[inline]
+pub(super) fn replace_headers<'a>(
+    statuses: impl Iterator<Item = LimitStatus<'a>>,
+    headers: &mut impl ResponseHeaders,
+) {
+    write_headers(statuses, headers, None);
+}
+
+/// Writes the limits that have the style of the first one shown. If it writes just one, it returns
+/// that one's cost.
+#[inline]
+fn write_headers<'a>(
     mut statuses: impl Iterator<Item = LimitStatus<'a>>,
     headers: &mut impl ResponseHeaders,
-    replace: bool,
-) {
-    let Some(first) = statuses.next() else {
-        return;
-    };
+    inner_cost: Option<u64>,
+) -> Option<u64> {
+    let (first, replace) = (statuses.next()?, inner_cost.is_none());
     let style = first.policy_header.style;
     let others = statuses.filter(move |status| status.policy_header.style == style);
+    if style == HeaderStyle::OpenAi {
+        iter::once(first)
+            .chain(others)
+            .for_each(|status| openai::write_status(&status, headers, replace));
+        return None;
+    }
     if style != HeaderStyle::Draft10 {
         let nearest = others.fold(first, |nearest, status| {
             min_by_key(nearest, status, LimitStatus::sort_key)
         });
-        return write_single(&nearest, headers, replace);
+        return write_single(&nearest, headers, inner_cost).then(|| nearest.cost());
     }
     // `Draft10` has a member for each limit.
     let (mut policy, mut state) = (Cow::Borrowed(&*first.policy_header.policy), State::new());
@@ -88,6 +118,7 @@ pub(crate) fn write_headers<'a>(
         headers.append("ratelimit-policy", policy.as_bytes());
         headers.append("ratelimit", &state);
     }
+    None
 }
 
 /// A member of `RateLimit`: `"api";r=40;t=25`.
@@ -102,8 +133,12 @@ fn write_state(status: &LimitStatus<'_>, value: &mut State) {
     }
 }
 
-/// Writes one limit in `Draft6` or `XRateLimit` style.
-fn write_single(status: &LimitStatus<'_>, headers: &mut impl ResponseHeaders, replace: bool) {
+/// Writes one limit in `Draft6` or `XRateLimit` style, and returns whether it did.
+fn write_single(
+    status: &LimitStatus<'_>,
+    headers: &mut impl ResponseHeaders,
+    inner_cost: Option<u64>,
+) -> bool {
     let wait = status.reset().unwrap_or_default();
     let ([limit, remaining, reset], reset_value) = match status.policy_header.style {
         HeaderStyle::XRateLimit => (
@@ -119,12 +154,15 @@ fn write_single(status: &LimitStatus<'_>, headers: &mut impl ResponseHeaders, re
             whole_seconds(wait),
         ),
     };
-    // These headers hold one value, so an inner layer's stay if it refused or has less left.
-    if !replace && let Some(inner) = headers.number(remaining) {
-        let inner = (inner, Reverse(headers.number(reset)));
+    // These headers hold one value, so an inner layer's stay if it refused or has fewer requests left.
+    if let Some(inner_cost) = inner_cost
+        && let Some(inner) = headers.number(remaining)
+    {
+        let inner = (inner / inner_cost, Reverse(headers.number(reset)));
         let inner_refused = headers.get("retry-after").is_some();
-        if inner_refused || inner <= (status.remaining, Reverse(Some(reset_value))) {
-            return;
+        if inner_refused || inner <= (status.remaining / status.cost(), Reverse(Some(reset_value)))
+        {
+            return false;
         }
     }
     headers.set_number(limit, status.usage.limit().quota().capacity());
@@ -133,4 +171,5 @@ fn write_single(status: &LimitStatus<'_>, headers: &mut impl ResponseHeaders, re
     if !status.policy_header.policy.is_empty() {
         headers.set("ratelimit-policy", status.policy_header.policy.as_bytes());
     }
+    true
 }

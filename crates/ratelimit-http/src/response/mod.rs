@@ -2,6 +2,7 @@
 
 pub(crate) mod grpc;
 mod headers;
+mod openai;
 mod problem;
 mod rejection;
 mod settings;
@@ -9,7 +10,7 @@ mod settings;
 use std::time::Duration;
 
 pub use grpc::is_grpc_call;
-pub(crate) use headers::{LimitStatus, write_headers};
+pub(crate) use headers::{LimitStatus, add_headers};
 pub use problem::{write_grpc, write_problem, write_rejection_headers};
 pub use rejection::{RejectionInfo, RejectionKind, status_number};
 pub(crate) use settings::{Refunds, ResponseSettings};
@@ -26,6 +27,9 @@ pub trait ResponseHeaders {
     fn set_static(&mut self, name: &'static str, value: &'static str) {
         self.set(name, value.as_bytes());
     }
+
+    /// Sets a header whose name is made at run time. One that is there stays, unless `replace` is set.
+    fn set_named(&mut self, name: &str, value: &[u8], replace: bool);
 
     /// Adds a line to a header.
     fn append(&mut self, name: &'static str, value: &[u8]);

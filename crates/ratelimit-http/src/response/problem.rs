@@ -5,7 +5,8 @@ use ratelimit_redis::{Refusal, Verdict};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    LimitStatus, RejectionInfo, RejectionKind, ResponseHeaders, whole_seconds, write_headers,
+    LimitStatus, RejectionInfo, RejectionKind, ResponseHeaders, headers::replace_headers, openai,
+    whole_seconds,
 };
 
 macro_rules! opening {
@@ -33,17 +34,22 @@ const BAD_UID: &str = opening!("about:blank", "Bad Request", 400);
 const BLOCKED: &str = opening!("about:blank", "Forbidden", 403);
 const MISCONFIGURED: &str = opening!("about:blank", "Internal Server Error", 500);
 
-/// Sets `Retry-After` and the rate-limit headers. A second call changes nothing.
+/// Sets the rate-limit headers, and `Retry-After` unless it is there. A second call changes nothing.
 pub fn write_rejection_headers(rejection: &RejectionInfo, headers: &mut impl ResponseHeaders) {
-    if let Some(wait) = rejection.retry_after() {
+    write_limits(rejection, headers, headers.get("retry-after").is_some());
+}
+
+#[inline]
+fn write_limits(
+    rejection: &RejectionInfo,
+    headers: &mut impl ResponseHeaders,
+    has_retry_after: bool,
+) {
+    if let Some(wait) = rejection.retry_after().filter(|_| !has_retry_after) {
         headers.set_number("retry-after", whole_seconds(wait).max(1));
     }
     if let Some(refusal) = rejection.refusal() {
-        write_headers(
-            refusal.usages().iter().filter_map(LimitStatus::of),
-            headers,
-            true,
-        );
+        replace_headers(refusal.usages().iter().filter_map(LimitStatus::of), headers);
     }
 }
 
@@ -51,8 +57,11 @@ pub fn write_rejection_headers(rejection: &RejectionInfo, headers: &mut impl Res
 ///
 /// Nothing needs escaping: names are checked at start-up, and no text comes from the request.
 pub fn write_problem(rejection: &RejectionInfo, headers: &mut impl ResponseHeaders) -> String {
+    write_limits(rejection, headers, false);
+    if rejection.is_for_openai() {
+        return openai::write_error(rejection, headers);
+    }
     headers.set_static("content-type", "application/problem+json");
-    write_rejection_headers(rejection, headers);
     let opening = match rejection.kind() {
         RejectionKind::Refused => match verdict(rejection) {
             Some(Verdict::Banned { .. }) => BANNED,

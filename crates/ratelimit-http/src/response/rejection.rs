@@ -2,8 +2,10 @@ use std::{fmt, time::Duration};
 
 use ratelimit_redis::{Algorithm, Error, ErrorKind, Refusal, Usage, Verdict};
 
-/// Soon enough to find a recovered Redis or a drained queue.
-const RETRY_WHEN_UNAVAILABLE: Duration = Duration::from_secs(1);
+use crate::{HeaderStyle, compile::CompiledPolicy};
+
+/// Soon enough to find a recovered Redis, a drained queue or a free slot.
+const RETRY_HINT: Duration = Duration::from_secs(1);
 
 /// Why a request does not reach its handler.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,7 +28,10 @@ pub enum RejectionKind {
 ///
 /// All of it is fit for a client to read: it holds no uid and no text from Redis.
 #[derive(Clone)]
-pub struct RejectionInfo(Cause);
+pub struct RejectionInfo {
+    cause: Cause,
+    style: HeaderStyle,
+}
 
 #[derive(Clone)]
 enum Cause {
@@ -39,31 +44,52 @@ enum Cause {
 }
 
 impl RejectionInfo {
+    #[inline]
+    fn new(cause: Cause) -> Self {
+        Self {
+            cause,
+            style: HeaderStyle::default(),
+        }
+    }
+
+    /// Makes it a policy's answer to a request, and counts it.
+    #[inline]
+    pub(crate) fn under(mut self, policy: &CompiledPolicy) -> Self {
+        #[cfg(feature = "metrics")]
+        count(self.kind());
+        self.style = policy.style;
+        self
+    }
+
+    pub(super) fn is_for_openai(&self) -> bool {
+        self.style == HeaderStyle::OpenAi
+    }
+
     pub(crate) fn missing_uid(needs: &str) -> Self {
-        Self(Cause::BadUid(format!("The request needs {needs}.")))
+        Self::new(Cause::BadUid(format!("The request needs {needs}.")))
     }
 
     pub(crate) fn ambiguous_uid(source: &str) -> Self {
-        Self(Cause::BadUid(format!(
+        Self::new(Cause::BadUid(format!(
             "The request has {source} more than once, with different values. Send one."
         )))
     }
 
     pub(crate) fn misconfigured() -> Self {
-        Self(Cause::Misconfigured)
+        Self::new(Cause::Misconfigured)
     }
 
     pub(crate) fn blocked() -> Self {
-        Self(Cause::Blocked)
+        Self::new(Cause::Blocked)
     }
 
     pub(crate) fn blocked_caller() -> Self {
-        Self(Cause::BlockedCaller)
+        Self::new(Cause::BlockedCaller)
     }
 
     /// Why the request was rejected.
     pub fn kind(&self) -> RejectionKind {
-        match self.0 {
+        match self.cause {
             Cause::Refused(_) => RejectionKind::Refused,
             Cause::BadUid(_) => RejectionKind::BadUid,
             Cause::Unavailable => RejectionKind::Unavailable,
@@ -74,24 +100,29 @@ impl RejectionInfo {
 
     /// The refusal, with each rule's usage, if the kind is [`Refused`](RejectionKind::Refused).
     pub fn refusal(&self) -> Option<&Refusal> {
-        match &self.0 {
+        match &self.cause {
             Cause::Refused(refusal) => Some(refusal),
             _ => None,
         }
     }
 
-    /// When to try again, where that is known. `Retry-After` is this, rounded up.
+    /// When to try again, where that is known, or a second for a busy slot. `Retry-After` is this,
+    /// rounded up.
     pub fn retry_after(&self) -> Option<Duration> {
-        match &self.0 {
-            Cause::Refused(refusal) => refusal.retry_after(),
-            Cause::Unavailable => Some(RETRY_WHEN_UNAVAILABLE),
+        match &self.cause {
+            Cause::Refused(refusal) => match refusal.verdict() {
+                // Stock clients retry only if they are told when.
+                Verdict::Later { wait: None } if !self.violated().any(is_stock) => Some(RETRY_HINT),
+                verdict => verdict.retry_after(),
+            },
+            Cause::Unavailable => Some(RETRY_HINT),
             Cause::BadUid(_) | Cause::Misconfigured | Cause::Blocked | Cause::BlockedCaller => None,
         }
     }
 
     /// The reason in a sentence, as in the default body's `detail`.
     pub fn detail(&self) -> &str {
-        let refusal = match &self.0 {
+        let refusal = match &self.cause {
             Cause::Refused(refusal) => refusal,
             Cause::BadUid(detail) => return detail,
             Cause::Unavailable => return "The rate limiter cannot decide now. Retry shortly.",
@@ -99,7 +130,6 @@ impl RejectionInfo {
             Cause::Blocked => return "Requests from this address are blocked.",
             Cause::BlockedCaller => return "Requests from this client are blocked.",
         };
-        let is_stock = |usage: &Usage| usage.limit().quota().algorithm() == Algorithm::Stock;
         let is_zeroed =
             |usage: &Usage| usage.is_overridden() && usage.limit().quota().capacity() == 0;
         match refusal.verdict() {
@@ -124,6 +154,29 @@ impl RejectionInfo {
     }
 }
 
+fn is_stock(usage: &Usage) -> bool {
+    usage.limit().quota().algorithm() == Algorithm::Stock
+}
+
+#[cfg(feature = "metrics")]
+fn count(kind: RejectionKind) {
+    use ratelimit_redis::internal::metrics::Counter;
+    use std::sync::LazyLock;
+
+    // In the order of `RejectionKind`.
+    const CAUSES: [&str; 5] = [
+        "refused",
+        "bad-uid",
+        "unavailable",
+        "misconfigured",
+        "blocked",
+    ];
+    static COUNTERS: LazyLock<[Counter; 5]> = LazyLock::new(|| {
+        CAUSES.map(|cause| Counter::new("ratelimit_rejections_total", &[("cause", cause.into())]))
+    });
+    COUNTERS[kind as usize].increment();
+}
+
 /// The HTTP status of a rejection.
 pub fn status_number(rejection: &RejectionInfo) -> u16 {
     match rejection.kind() {
@@ -137,7 +190,7 @@ pub fn status_number(rejection: &RejectionInfo) -> u16 {
 
 impl From<Refusal> for RejectionInfo {
     fn from(refusal: Refusal) -> Self {
-        Self(Cause::Refused(refusal))
+        Self::new(Cause::Refused(refusal))
     }
 }
 
@@ -151,7 +204,7 @@ impl From<Error> for RejectionInfo {
                 Self::misconfigured()
             }
             // The limiter logs an outage once, so its errors are not logged for each request.
-            _ => Self(Cause::Unavailable),
+            _ => Self::new(Cause::Unavailable),
         }
     }
 }

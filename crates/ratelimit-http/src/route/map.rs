@@ -2,7 +2,8 @@ use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    Target,
+    Match, Target,
+    path::Path,
     template::{Route, Segment},
 };
 
@@ -64,21 +65,32 @@ impl<T> RouteMap<T> {
         self.nodes[at].ends.insert(route, value);
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
-    }
-
-    /// Calls `found` once for each route that matches, in no particular order.
+    /// Calls `found` for each route that matches the whole path, and then for each that matches it
+    /// without its prefix.
+    #[inline]
     pub(crate) fn for_each_match<'m>(
         &'m self,
         target: &Target<'_>,
-        mut found: impl FnMut(&'m Route, &'m T),
+        mut found: impl FnMut(Match<'m>, &'m T),
     ) {
-        if self.is_empty() {
-            return;
+        if !self.nodes.is_empty() {
+            self.walk(target, false, &mut found);
+            self.walk(target, true, &mut found);
         }
+    }
+
+    fn walk<'m>(
+        &'m self,
+        target: &Target<'_>,
+        is_nested: bool,
+        found: &mut impl FnMut(Match<'m>, &'m T),
+    ) {
+        let Some(Path(segments)) = target.segments(is_nested) else {
+            return;
+        };
+
         let (mut reached, mut passed): (Nodes, Nodes) = (smallvec![0], Nodes::new());
-        let segments = &target.segments().0;
+
         for (index, segment) in segments.iter().enumerate() {
             // An empty segment may be a spare slash, or, unless it is last, a parameter's value.
             let may_be_value = !segment.is_empty() || index + 1 < segments.len();
@@ -101,16 +113,15 @@ impl<T> RouteMap<T> {
         let ends = reached.iter().map(|&at| &self.nodes[at].ends);
         let rests = passed.iter().map(|&at| &self.nodes[at].rests);
         for (route, value) in ends.chain(rests).flat_map(|set| set.covering(target)) {
-            found(route, value);
+            found(Match { route, is_nested }, value);
         }
     }
 
     /// Whether the request is one of these routes in its ordinary spelling.
+    #[inline]
     pub(crate) fn matches_strictly(&self, target: &Target<'_>) -> bool {
         let mut matches = false;
-        self.for_each_match(target, |route, _| {
-            matches |= route.is_spelled_by(target.sent_path);
-        });
+        self.for_each_match(target, |found, _| matches |= target.spells(found));
         matches
     }
 
@@ -120,7 +131,7 @@ impl<T> RouteMap<T> {
         let path = route.example_path();
         let target = Target::example(route.method.unwrap_or_default(), &path);
         let mut includes = false;
-        self.for_each_match(&target, |own, _| {
+        self.for_each_match(&target, |Match { route: own, .. }, _| {
             includes |= own.is_spelled_by(&path) && (own.has_rest() || !route.has_rest());
         });
         includes

@@ -6,5 +6,5 @@ mod target;
 mod template;
 
 pub(crate) use map::RouteMap;
-pub(crate) use target::Target;
+pub(crate) use target::{Match, Target};
 pub(crate) use template::Route;

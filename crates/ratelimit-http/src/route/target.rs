@@ -1,43 +1,51 @@
 use std::cell::OnceCell;
 
-use super::path::Path;
+use super::{Route, path::Path};
 use crate::view::RequestView;
 
-/// What routes are matched against: a request's method and path.
+/// What routes are matched against: a request's method, and its path with and without the prefix that
+/// the middleware is nested under.
 pub(crate) struct Target<'a> {
     method: &'a str,
     /// Whether a GET route covers it.
     counts_as_get: bool,
-    /// The path as the client sent it.
+    /// The whole path as the client sent it.
     pub(crate) sent_path: &'a str,
     routed_path: &'a str,
-    segments: OnceCell<Path<'a>>,
+    request: Option<&'a dyn RequestView>,
+    whole: OnceCell<Path<'a>>,
+    nested: OnceCell<Option<Box<(&'a str, Path<'a>)>>>,
+}
+
+/// A route that a request matches.
+#[derive(Clone, Copy)]
+pub(crate) struct Match<'a> {
+    pub(crate) route: &'a Route,
+    /// Whether it matches the path without its prefix.
+    pub(crate) is_nested: bool,
 }
 
 impl<'a> Target<'a> {
+    #[inline]
     pub(crate) fn new(request: &'a dyn RequestView) -> Self {
         let mut target = Self::example(request.method(), request.path());
-        target.routed_path = request.routed_path();
+        (target.routed_path, target.request) = (request.routed_path(), Some(request));
         // Over HTTP/2 a WebSocket opens with CONNECT (RFC 8441). A tunnel's CONNECT has no path.
         target.counts_as_get |=
             target.method == "CONNECT" && request.is_http2() && !target.sent_path.is_empty();
         target
     }
 
+    #[inline]
     pub(super) fn example(method: &'a str, path: &'a str) -> Self {
         Self {
             method,
             counts_as_get: method == "HEAD",
             sent_path: path,
             routed_path: path,
-            segments: OnceCell::new(),
-        }
-    }
-
-    pub(crate) fn with_path(&self, path: &'a str) -> Self {
-        Self {
-            counts_as_get: self.counts_as_get,
-            ..Self::example(self.method, path)
+            request: None,
+            whole: OnceCell::new(),
+            nested: OnceCell::new(),
         }
     }
 
@@ -46,7 +54,31 @@ impl<'a> Target<'a> {
         method.is_none_or(|method| method == self.method || (self.counts_as_get && method == "GET"))
     }
 
-    pub(crate) fn segments(&self) -> &Path<'a> {
-        self.segments.get_or_init(|| Path::new(self.routed_path))
+    /// The whole path as the router sees it, or the one without its prefix if there is one.
+    pub(crate) fn segments(&self, is_nested: bool) -> Option<&Path<'a>> {
+        if is_nested {
+            return self.nested().map(|(_, segments)| segments);
+        }
+        Some(self.whole.get_or_init(|| Path::new(self.routed_path)))
+    }
+
+    /// Whether the request is this route in its ordinary spelling.
+    pub(crate) fn spells(&self, found: Match<'_>) -> bool {
+        match self.nested().filter(|_| found.is_nested) {
+            // A router may have decoded it. The prefix alone is the nested root.
+            Some((path, _)) => {
+                (self.sent_path.ends_with(path) || *path == "/") && found.route.is_spelled_by(path)
+            }
+            None => found.route.is_spelled_by(self.sent_path),
+        }
+    }
+
+    fn nested(&self) -> Option<&(&'a str, Path<'a>)> {
+        let find = || {
+            self.request?
+                .nested_path()
+                .map(|path| Box::new((path, Path::new(path))))
+        };
+        self.nested.get_or_init(find).as_deref()
     }
 }

@@ -91,10 +91,6 @@ impl Route {
         matches!(self.segments.last(), Some(Segment::Rest(_)))
     }
 
-    pub(crate) fn takes_any_path(&self) -> bool {
-        matches!(self.segments[..], [Segment::Rest(_)])
-    }
-
     /// The template, as a client would send it if it were a path.
     pub(super) fn example_path(&self) -> String {
         utf8_percent_encode(self.template().unwrap_or("/{*rest}"), CONTROLS).to_string()

@@ -28,8 +28,8 @@ pub(crate) type UidBytes = SmallVec<[u8; 64]>;
 ///
 /// ```
 /// # use ratelimit_http::Uid;
-/// let login = Uid::ip().and(Uid::header("x-account"));
-/// assert_eq!(login.to_string(), "ip+header:x-account");
+/// let per_route = Uid::ip().and(Uid::route());
+/// assert_eq!(per_route.to_string(), "ip+route");
 /// assert_eq!(Uid::caller().or(Uid::ip()).to_string(), "caller or ip");
 /// ```
 ///

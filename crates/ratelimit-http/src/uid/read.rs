@@ -5,12 +5,15 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode;
 
 use super::{Source, UidBytes, UidFormat};
-use crate::{RequestInfo, route::Route};
+use crate::{RequestInfo, route::Match};
 
 /// Why a request has no uid.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum UidFault {
     Missing,
+    /// It is missing from a CORS preflight, with which a browser sends no credentials.
+    Preflight,
+
     /// A source has several values. The text describes the source to the client.
     Ambiguous(String),
     NoAddress,
@@ -20,7 +23,7 @@ pub(crate) enum UidFault {
 pub(crate) struct Context<'r, 'a> {
     pub(crate) request: &'r RequestInfo<'a>,
     /// The most specific of the rule's routes that matched.
-    pub(crate) route: Option<&'r Route>,
+    pub(crate) route: Option<Match<'r>>,
 }
 
 impl Source {
@@ -71,13 +74,18 @@ impl Source {
                 }
             }
             Self::Route => {
-                let (of_router, of_rule) = (view.template(), from.route.and_then(Route::template));
+                let (of_router, of_rule) = (
+                    view.template(),
+                    from.route.and_then(|found| found.route.template()),
+                );
                 found(of_router.as_deref().or(of_rule).unwrap_or("*").as_bytes());
             }
             Self::Path(name) => {
-                if let Some(route) = from.route {
+                if let Some(Match { route, is_nested }) = from.route
+                    && let Some(path) = request.target.segments(is_nested)
+                {
                     let mut value = UidBytes::new();
-                    route.capture(name, request.target.segments(), &mut value);
+                    route.capture(name, path, &mut value);
                     found(&value);
                 }
             }

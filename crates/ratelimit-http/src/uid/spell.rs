@@ -2,6 +2,8 @@
 
 use super::{Context, Source, Uid, UidBytes, UidFault, UidFormat, label};
 
+use crate::client_ip::{parse_address, unwrap_ipv4};
+
 /// A [`Uid`] made ready for requests.
 pub(crate) struct UidReader {
     alternatives: Vec<Alternative>,
@@ -65,9 +67,15 @@ impl UidReader {
     /// The uid for a value that a handler supplies. With several sources it is already a whole uid,
     /// whose labels and escapes must stay as they are.
     pub(crate) fn supplied(&self, value: &[u8]) -> UidBytes {
-        let value = UidBytes::from_slice(value);
-        match &self.alternatives[..] {
-            [only] if only.sources.len() == 1 => self.format.text(&only.sources[0], value),
+        let address = || parse_address(str::from_utf8(value).ok()?);
+        let ([Alternative { sources, .. }], value) =
+            (&self.alternatives[..], UidBytes::from_slice(value))
+        else {
+            return UidBytes::from_slice(value);
+        };
+        match &sources[..] {
+            [Source::Ip] => address().map_or(value, |ip| self.format.address(unwrap_ipv4(ip))),
+            [source] => self.format.text(source, value),
             _ => value,
         }
     }

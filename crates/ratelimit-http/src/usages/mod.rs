@@ -8,7 +8,7 @@ use self::recorder::Recorder;
 use crate::{
     Gate, RejectionInfo, RequestInfo,
     compile::{CompiledPolicy, CompiledRule},
-    route::Route,
+    route::{Match, Route},
     uid::{Context, Source, UidFault},
     view::RequestView,
 };
@@ -37,7 +37,10 @@ impl CompiledPolicy {
         }
         // The route that serves the report stands in for each rule's own, and names its parameters.
         let route = view.template().and_then(|text| Route::parse(&text).ok());
-        let route = route.as_ref();
+        let route = route.as_ref().map(|route| Match {
+            route,
+            is_nested: false,
+        });
         let context = Context { request, route };
         for rule in self
             .rules
@@ -77,7 +80,7 @@ impl CompiledRule {
         limiter: &Limiter,
         record: &mut Record,
     ) -> Result<(), RejectionInfo> {
-        let limit = self.resolve_for(context.request)?;
+        let limit = self.resolve_for(context.request.caller())?;
         match (recorder.record(|| self.uid.read(context)), limit) {
             // Such a rule has a counter for each route, and the report's own is of no interest.
             ((Ok(_), read), _) if read.route => {}
@@ -85,7 +88,7 @@ impl CompiledRule {
             ((Ok(uid), _), None) => {
                 record.push_if_overridden(limiter, Check::new(&self.limit, &uid).cost(0))
             }
-            ((Err(_), _), None) | ((Err(UidFault::Missing), _), _) => {}
+            ((Err(_), _), None) | ((Err(UidFault::Missing | UidFault::Preflight), _), _) => {}
             ((Err(UidFault::Ambiguous(source)), _), _) => {
                 return Err(RejectionInfo::ambiguous_uid(&source));
             }

@@ -12,7 +12,7 @@ use std::{
 
 use ratelimit_http::{
     Caller, Gate, Limiter, Policy,
-    internal::{HeaderValues, RequestView, admit},
+    internal::{HeaderValues, RequestView, admit, policy_summary},
 };
 
 /// A policy of one rule, `api`, whose third line is the first of `settings`.
@@ -21,7 +21,16 @@ fn rule(settings: &str) -> String {
 }
 
 fn gate(text: &str) -> Gate {
-    Gate::new(Limiter::memory(), text.parse::<Policy>().unwrap()).unwrap()
+    Gate::new(Limiter::memory(), direct(text.parse().unwrap())).unwrap()
+}
+
+/// The policy for a server with no proxy, unless it says that there is one.
+fn direct(policy: Policy) -> Policy {
+    if policy_summary(&policy).sees_addresses {
+        policy
+    } else {
+        policy.trusted_hops(0)
+    }
 }
 
 #[derive(Default)]

@@ -68,7 +68,7 @@ fn a_bad_setting_gives_its_line_value_and_remedy() {
         ("max_wait = '$UNSET_WAIT'", &["UNSET_WAIT is not set"]),
         ("[http]\nblock = ['::1',\n'${UNSET_RANGE}']", &["UNSET_RANGE is not set"]),
         ("[http]\ntrusted_proxies = '::1'\ntrusted_hops = 1", &["`trusted_proxies` is set too"]),
-        ("[http]\ntrusted_hops = true", &["\"true\"", "write it as 1 or 2"]),
+        ("[http]\ntrusted_hops = true", &["\"true\"", "write it as 0, 1 or 2"]),
         ("ipv6_prefix = 200", &["200", "1 to 128"]),
         ("ipv6_prefix = 300", &["300", "1 to 128"]),
         ("[rule.cost]\nGET = 1\nPOST = 5000000000000", &["5000000000000", "too large"]),

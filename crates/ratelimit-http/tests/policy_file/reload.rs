@@ -2,13 +2,18 @@ use std::{
     fs, io,
     path::PathBuf,
     sync::{Arc, Mutex, Once},
+    time::Duration,
 };
 
-use ratelimit_http::{Gate, Limiter, OnOutage, Policy, internal::limit_options};
+use ratelimit_http::{
+    Gate, HeaderStyle, Limiter, OnOutage, Policy, Quota, Rule, internal::limit_options,
+};
 use tempfile::TempDir;
 use test_servers::{Redis, wait_until};
 
 use crate::{Request, rule};
+
+const NO_REDIS: &str = "redis+unix:///no/such/redis.sock";
 
 static LOG: Mutex<String> = Mutex::new(String::new());
 
@@ -42,7 +47,7 @@ fn logged(level: &str, word: &str) -> Vec<String> {
 }
 
 fn per_day(count: u64) -> String {
-    rule(&format!("quota = '{count}/day'"))
+    rule(&format!("quota = '{count}/day'\nuid = 'global'"))
 }
 
 struct Watched {
@@ -178,7 +183,11 @@ async fn a_reload_changes_what_happens_in_an_outage() {
     let redis = Redis::start();
     redis.kill();
     let policy = with_store("on_outage = 'deny'\ninstances = 2");
-    let gate = Gate::new(policy.store().redis(redis.url()).unwrap(), policy).unwrap();
+    let gate = Gate::new(
+        policy.store().prefix("shop").redis(redis.url()).unwrap(),
+        policy,
+    )
+    .unwrap();
     assert!(gate.check("api", "ada").await.is_err());
 
     for (store, uid, share) in [
@@ -204,7 +213,7 @@ fn a_rules_own_outage_setting_outranks_the_stores() {
 fn a_setting_that_needs_a_restart_says_so() {
     capture_log();
     let policy = with_store("prefix = 'first-prefix'");
-    let gate = Gate::new(policy.store().memory().unwrap(), policy).unwrap();
+    let gate = Gate::new(policy.store().redis(NO_REDIS).unwrap(), policy).unwrap();
     gate.replace(with_store("prefix = 'first-prefix'")).unwrap();
     assert!(logged("WARN", "first-prefix").is_empty());
 
@@ -212,4 +221,92 @@ fn a_setting_that_needs_a_restart_says_so() {
         .unwrap();
     assert!(logged("WARN", "keeps \"first-prefix\"")[0].contains("restart"));
     assert!(logged("WARN", "[store] timeout")[0].contains("restart"));
+}
+
+#[test]
+fn a_reload_keeps_what_code_has_added() {
+    let watched = Watched::new();
+    let posts = Rule::new("posts", Quota::per_day(3)).when(|request| request.method() == "POST");
+    let policy = Policy::from_file(&watched.path)
+        .unwrap()
+        .rule(posts)
+        .trusted_hops(0)
+        .except(["/healthz"]);
+    let watched = Watched {
+        gate: Gate::new(Limiter::memory(), policy).unwrap(),
+        ..watched
+    };
+    watched.gate.watch(&watched.path).unwrap();
+    for count in [11, 12] {
+        watched.save_by_rename(&per_day(count));
+        watched.wait_for(count);
+    }
+    let admitted = ["POST /", "GET /", "GET /healthz"]
+        .map(|line| Request::new(line).admitted(&watched.gate, 20));
+    assert_eq!(admitted, [3, 9, 20]);
+
+    watched.save_by_rename(&format!("{}[http]\ntrusted_hops = 1", per_day(13)));
+    let errors = || logged("ERROR", watched.path.to_str().unwrap());
+    wait_until("the conflict is logged", || !errors().is_empty());
+    assert!(errors()[0].contains("trusted_hops is 1 in") && errors()[0].contains("0 in the code"));
+    assert_eq!(watched.count(), 12);
+}
+
+#[test]
+fn what_both_the_file_and_the_code_say_must_agree() {
+    let file = || {
+        with_store(
+            "prefix = 'shop'\ntimeout = '1s'\non_outage = 'local'\ninstances = 2\n[http]\nheaders = 'none'",
+        )
+    };
+    let store = || file().store();
+    for (store, policy, parts) in [
+        (
+            store().on_outage(OnOutage::Deny),
+            file(),
+            ["on_outage is Local", "Deny in the code"],
+        ),
+        (
+            store().instances(4),
+            file(),
+            ["instances is 2", "4 in the code"],
+        ),
+        (
+            store().prefix("other"),
+            file(),
+            ["prefix is \"shop\"", "\"other\" in the code"],
+        ),
+        (
+            store().timeout(Duration::from_secs(2)),
+            file(),
+            ["timeout is 1", "in the code"],
+        ),
+        (
+            store(),
+            file().headers(HeaderStyle::Draft6),
+            ["headers is None", "Draft6 in the code"],
+        ),
+        (
+            store(),
+            file().rule(Rule::new("API", Quota::per_day(1))),
+            ["the rule \"api\" is 100/", "in the code"],
+        ),
+    ] {
+        let error = Gate::new(store.redis(NO_REDIS).unwrap(), policy)
+            .unwrap_err()
+            .to_string();
+        assert!(
+            parts.iter().all(|part| error.contains(part)) && error.contains("reload.rs:"),
+            "{error}"
+        );
+    }
+    let same = store().instances(2).redis(NO_REDIS).unwrap();
+    Gate::new(same, file().headers(HeaderStyle::None)).unwrap();
+
+    let in_code = Limiter::builder()
+        .on_outage(OnOutage::Deny)
+        .memory()
+        .unwrap();
+    let gate = Gate::new(in_code, with_store("")).unwrap();
+    assert!(gate.replace(with_store("on_outage = 'allow'")).is_err());
 }

@@ -107,6 +107,10 @@ impl ResponseHeaders for HeaderNames {
         self.0.push(name);
     }
 
+    fn set_named(&mut self, name: &str, _: &[u8], _: bool) {
+        self.0.push(name.to_owned().leak());
+    }
+
     fn append(&mut self, name: &'static str, _: &[u8]) {
         self.0.push(name);
     }
@@ -119,13 +123,14 @@ async fn each_header_style_has_its_name() {
         ("[http]\nheaders = 'draft-10'", Some("ratelimit")),
         ("[http]\nheaders = 'draft-6'", Some("ratelimit-limit")),
         ("[http]\nheaders = 'x-ratelimit'", Some("x-ratelimit-limit")),
+        ("[http]\nheaders = 'openai'", Some("x-ratelimit-limit-api")),
         ("[http]\nheaders = 'none'", None),
         ("headers = 'none'", None),
     ] {
         let gate = gate(&rule(&format!("quota = '1/s'\n{settings}")));
-        let mut guard = admit(&gate, &Request::new("GET /")).await.unwrap();
+        let guard = admit(&gate, &Request::new("GET /")).await.unwrap();
         let mut names = HeaderNames::default();
-        guard.on_head(200, &mut names, None);
+        guard.write_headers(&mut names);
         assert_eq!(names.0.into_iter().min(), first_header, "{settings}");
     }
 }
@@ -218,7 +223,11 @@ fn a_file_saved_on_windows_reads_the_same() {
         marked.into_bytes(),
     ] {
         fs::write(&path, bytes).unwrap();
-        let gate = Gate::new(Limiter::memory(), Policy::from_file(&path).unwrap()).unwrap();
+        let gate = Gate::new(
+            Limiter::memory(),
+            Policy::from_file(&path).unwrap().trusted_hops(0),
+        )
+        .unwrap();
         assert_eq!(Request::new("GET /caf%C3%A9").admitted(&gate, 5), 3);
     }
 }

@@ -48,12 +48,12 @@ async fn grpc_is_judged_by_its_own_status_in_the_head_or_the_trailers() {
     for (code, left) in [("0", 9), ("16", 8)] {
         let mut head = grpc_head();
         head.0.push(("grpc-status", code.into()));
-        get().send(&gate).unwrap().on_head(200, &mut head, Some(0));
+        get().send(&gate).unwrap().on_head(200, &head, Some(0));
         assert_eq!(remaining(&gate, "login").await, left);
     }
     for (code, left) in [(Some("0"), 8), (Some("16"), 7), (None, 6)] {
         let mut guard = get().send(&gate).unwrap();
-        guard.on_head(200, &mut grpc_head(), Some(5));
+        guard.on_head(200, &grpc_head(), Some(5));
         let mut guard = guard.into_body_guard().unwrap();
         assert!(!guard.on_data(5));
         guard.on_end(code.map(str::as_bytes));
@@ -69,7 +69,7 @@ async fn a_charge_is_settled_once_and_for_one_rule() {
     let admission = guard.admission(None);
     assert!(admission.settle("tokens", 15));
     assert!(!admission.refund("tokens") && !admission.settle("unknown", 1));
-    guard.on_head(500, &mut Headers::default(), Some(0));
+    guard.on_head(500, &Headers::default(), Some(0));
     assert_eq!(remaining(&gate, "tokens").await, 85);
     assert_eq!(remaining(&gate, "requests").await, 8);
 
@@ -84,7 +84,7 @@ async fn a_refund_after_a_reset_does_not_come_out_of_another_charge() {
     let mut guard = get().send(&gate).unwrap();
     assert!(guard.admission(None).reset("login").await.unwrap());
     get().answered(&gate, 401);
-    guard.on_head(200, &mut Headers::default(), Some(0));
+    guard.on_head(200, &Headers::default(), Some(0));
     assert_eq!(remaining(&gate, "login").await, 4);
 }
 
@@ -115,11 +115,7 @@ async fn a_slot_is_held_to_the_last_byte_however_long_the_admission_lives() {
     let gate = gate([Rule::new("exports", Quota::concurrency(1))]);
     let mut guard = get().send(&gate).unwrap();
     let _kept = guard.admission(None);
-    guard.on_head(
-        200,
-        &mut Headers(vec![("content-length", "10".into())]),
-        None,
-    );
+    guard.on_head(200, &Headers(vec![("content-length", "10".into())]), None);
     let mut guard = guard.into_body_guard().unwrap();
     assert!(!guard.on_data(9));
     assert_eq!(remaining(&gate, "exports").await, 0);
@@ -141,7 +137,7 @@ async fn taken_slots_outlive_the_response_and_are_taken_once() {
     let admission = guard.admission(None);
     let slots = admission.take_slots();
     assert!(admission.take_slots().is_empty());
-    guard.on_head(101, &mut Headers::default(), Some(0));
+    guard.on_head(101, &Headers::default(), Some(0));
     drop(guard);
     assert_eq!(remaining(&gate, "sockets").await, 0);
 
@@ -158,7 +154,7 @@ fn a_body_carries_the_guard_only_while_a_settlement_can_still_matter() {
     let after_head = || {
         let mut guard = get().send(&gate).unwrap();
         let admission = guard.admission(None);
-        guard.on_head(200, &mut Headers::default(), Some(5));
+        guard.on_head(200, &Headers::default(), Some(5));
         (guard, admission)
     };
     let (guard, _kept) = after_head();

@@ -143,7 +143,7 @@ async fn an_override_that_outlives_its_rule_is_cleared_by_its_handle() {
     gate.set_override("old", "ada", "unlimited", None)
         .await
         .unwrap();
-    gate.replace([rule("new", 1)]).unwrap();
+    gate.replace(direct([rule("new", 1)])).unwrap();
     let handle = gate.limiter().overrides().await.unwrap()[0].handle();
     assert!(gate.clear_override("old", handle).await.unwrap());
 }

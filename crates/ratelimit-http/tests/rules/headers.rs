@@ -80,12 +80,16 @@ fn retry_after_is_the_longest_wait_rounded_up_and_the_retry_passes() {
 
 #[test]
 fn draft_6_reports_the_limit_nearest_exhaustion_or_the_one_that_refused() {
-    let costly = Rule::new("costly", Quota::fixed_window(15, MINUTE * 2)).cost(10);
-    let gate = gate(Policy::new([costly, rule("few", 3)]).headers(HeaderStyle::Draft6));
+    let costly = Rule::new("costly", Quota::fixed_window(15, MINUTE * 2))
+        .cost(10)
+        .routes(["POST"]);
+    let gate =
+        gate(Policy::new([costly, rule("few", 3), rule("many", 9)]).headers(HeaderStyle::Draft6));
     let headers = get().response(&gate).headers;
     assert_eq!(single(&headers, "ratelimit"), [3, 2, 60]);
     assert_eq!(list(&headers, "ratelimit-policy"), "3;w=60");
-    let headers = get().response(&gate).headers;
+    request("POST /").admitted(&gate);
+    let headers = request("POST /").response(&gate).headers;
     assert_eq!(single(&headers, "ratelimit"), [15, 5, 120]);
     assert_eq!(headers.text("retry-after"), "120");
     assert_eq!(headers.text("ratelimit"), "");
@@ -113,7 +117,7 @@ fn with_no_headers_a_refusal_still_has_retry_after() {
         .into_iter()
         .map(|(name, _)| name))
     .collect();
-    assert_eq!(names, ["content-type", "retry-after"]);
+    assert_eq!(names, ["retry-after", "content-type"]);
 }
 
 #[test]
@@ -122,7 +126,7 @@ fn stacked_layers_add_to_each_others_headers() {
         let mut headers = Headers::default();
         for count in counts {
             let gate = gate(Policy::new([rule(&format!("r{count}"), count)]).headers(style));
-            (get().send(&gate).unwrap()).on_head(200, &mut headers, Some(0));
+            get().send(&gate).unwrap().write_headers(&mut headers);
         }
         headers
     };
@@ -148,5 +152,31 @@ async fn a_handlers_own_refusal_has_the_policys_style() {
         let mut headers = Headers::default();
         write_rejection_headers(&decision.into_result().unwrap_err().into(), &mut headers);
         assert_eq!(headers.0.first().map_or("", |(name, _)| name), first);
+    }
+}
+
+#[test]
+fn one_value_is_of_the_rule_with_the_fewest_such_requests_left() {
+    let (requests, tokens) = (rule("requests", 60), rule("tokens", 2_500).cost(1_000));
+    let draft_6 = |rules: &[&Rule]| {
+        gate(Policy::new(rules.iter().copied().cloned()).headers(HeaderStyle::Draft6))
+    };
+    let together = draft_6(&[&requests, &tokens]);
+    get().admitted(&together);
+    assert_eq!(
+        get()
+            .response(&together)
+            .headers
+            .text("ratelimit-remaining"),
+        "500"
+    );
+
+    for [outer, inner] in [[&requests, &tokens], [&tokens, &requests]] {
+        let mut outer = get().send(&draft_6(&[outer])).unwrap();
+        let mut inner = get().send(&draft_6(&[inner])).unwrap();
+        inner.admission(Some(outer.admission(None)));
+        let mut headers = finish(&mut inner, 200);
+        outer.write_headers(&mut headers);
+        assert_eq!(headers.text("ratelimit-remaining"), "1500");
     }
 }

@@ -28,6 +28,18 @@ fn a_refusal_is_a_problem_that_names_the_violated_rules() {
 }
 
 #[test]
+fn a_busy_slot_has_a_hint_of_a_second_so_that_stock_clients_retry() {
+    let gate = gate([Rule::new("api", Quota::concurrency(1))]);
+    let _in_flight = get().send(&gate);
+    let response = get().response(&gate);
+    assert!(response.body["detail"].to_string().contains("in flight"));
+    assert_eq!(
+        (response.status, &*response.headers.text("retry-after")),
+        (429, "1")
+    );
+}
+
+#[test]
 fn refusals_that_waiting_will_not_mend_say_so_and_have_no_retry_after() {
     let rows = [
         (rule("api", 9).cost(10), "never fits"),
@@ -35,11 +47,10 @@ fn refusals_that_waiting_will_not_mend_say_so_and_have_no_retry_after() {
         (rule("api", 9).cost_with(|_| 10), "never fits"),
         (rule("api", 9).cost_with(|_| u64::MAX), "never fits"),
         (Rule::new("api", Quota::stock(9)), "out of stock"),
-        (Rule::new("api", Quota::concurrency(1)), "in flight"),
     ];
     for (rule, reason) in rows {
         let gate = gate([rule]);
-        let _in_flight = get().send(&gate);
+
         let response = get().response(&gate);
         assert_eq!(response.status, 429);
         assert!(

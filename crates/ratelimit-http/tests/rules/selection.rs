@@ -196,9 +196,12 @@ fn a_refusal_by_one_rule_charges_no_other() {
 fn a_replaced_policy_keeps_the_usage_and_a_bad_one_changes_nothing() {
     let gate = gate([rule("api", 2)]);
     assert_eq!(get().statuses(&gate, 3), [200, 200, 429]);
-    assert!(gate.replace([rule("api", 9).routes(["nope"])]).is_err());
+    assert!(
+        gate.replace(direct([rule("api", 9).routes(["nope"])]))
+            .is_err()
+    );
     assert_eq!(get().statuses(&gate, 1), [429]);
-    gate.clone().replace([rule("api", 3)]).unwrap();
+    gate.clone().replace(direct([rule("api", 3)])).unwrap();
     assert_eq!(get().statuses(&gate, 2), [200, 429]);
 }
 

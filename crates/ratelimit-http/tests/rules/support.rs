@@ -1,4 +1,8 @@
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    task::{Context, Waker},
+    time::Duration,
+};
 
 use ratelimit_http::{
     AdmissionInfo, Caller, Gate, Limiter, ManualClock, Policy, Quota, RejectionInfo, Rule,
@@ -26,7 +30,17 @@ pub(crate) fn gate_and_clock(policy: impl Into<Policy>) -> (Gate, ManualClock) {
     crate::log::capture();
     let clock = ManualClock::new();
     let limiter = Limiter::builder().clock(clock.clone()).memory().unwrap();
-    (Gate::new(limiter, policy).unwrap(), clock)
+    (Gate::new(limiter, direct(policy)).unwrap(), clock)
+}
+
+/// The policy for a server with no proxy, unless it says that there is one.
+pub(crate) fn direct(policy: impl Into<Policy>) -> Policy {
+    let policy = policy.into();
+    if ratelimit_http::internal::policy_summary(&policy).sees_addresses {
+        policy
+    } else {
+        policy.trusted_hops(0)
+    }
 }
 
 #[derive(Clone)]
@@ -105,7 +119,7 @@ impl Request {
         let mut headers = Headers::default();
         let (status, body) = match self.send(gate) {
             Ok(mut guard) => {
-                guard.on_head(status, &mut headers, Some(0));
+                headers = finish(&mut guard, status);
                 (status, serde_json::Value::Null)
             }
             Err(rejection) => {
@@ -165,6 +179,19 @@ impl RequestView for Request {
     }
 }
 
+/// Ends a response that has no body, and gives its headers.
+pub(crate) fn finish(guard: &mut ResponseGuard, status: u16) -> Headers {
+    let mut headers = Headers::default();
+    guard.on_head(status, &headers, Some(0));
+    assert!(
+        guard
+            .poll_settled(&mut Context::from_waker(Waker::noop()))
+            .is_ready()
+    );
+    guard.write_headers(&mut headers);
+    headers
+}
+
 pub(crate) struct Response {
     pub(crate) status: u16,
     pub(crate) headers: Headers,
@@ -192,6 +219,13 @@ impl ResponseHeaders for Headers {
     fn set(&mut self, name: &'static str, value: &[u8]) {
         self.0.retain(|(key, _)| *key != name);
         self.append(name, value);
+    }
+
+    fn set_named(&mut self, name: &str, value: &[u8], replace: bool) {
+        let name = name.to_owned().leak();
+        if replace || ResponseHeaders::get(self, name).is_none() {
+            self.set(name, value);
+        }
     }
 
     fn append(&mut self, name: &'static str, value: &[u8]) {

@@ -13,24 +13,12 @@ fn a_rule_that_can_never_apply_is_logged_at_start_up() {
     let agent = || Uid::header("user-agent");
     #[rustfmt::skip]
     let rows = [
-        (api().routes(["/items/<id>"]), "write a parameter as {id}"),
-        (api().routes(["GET /items/[id]"]), "write a parameter as {id}"),
-        (api().except(["/items/<int:id>"]), "write a parameter as {id}"),
-        (api().cost_for("/docs/[...slug]", 2), "{*rest}"),
-        (api().routes([r"/items/(\d+)"]), "no regular expression"),
-        (api().routes(["/login$"]), "no regular expression"),
-        (api().routes(["/a,/b"]), "quotes of its own"),
-        (api().routes(["/a/../b"]), "the path that it leads to"),
-        (api().routes(["/$VERSION/items"]), "variables are not expanded"),
-        (api().routes(["/login\u{200b}"]), "invisible character"),
         (api().routes(["POST /a/{id}", "/b"]).except(["/a/{*rest}"]), "all of \"POST /a/{id}\""),
         (api().except(["/{*rest}"]), "never applies there"),
         (api().routes(["/a"]).cost_for("/b", 2), "the cost for \"/b\" never applies"),
         (api().routes(["GET /a"]).cost_for("POST", 2), "the cost for \"POST\" never applies"),
         (api().notify_at([80]), "the limiter has no hook"),
         (api().cost(10), "never fits"),
-        (api().tier("Anonymous", window(1)), "write \"anonymous\""),
-        (api().tier("pro ", window(1)), "a space"),
         (api().tier("*", window(1)), "compared whole"),
         (api().per(Uid::caller()).tier("anonymous", window(1)), "add a fallback"),
         (api().per(Uid::caller()).unless_present(Uid::caller()), "never applies"),
@@ -60,17 +48,13 @@ fn a_shared_setting_that_defeats_the_rules_is_logged_at_start_up_and_on_a_reload
     let policy = || Policy::new([rule("api", 9).routes(["/a"])]);
     #[rustfmt::skip]
     let rows = [
-        (policy().trusted_proxies(["0.0.0.0/0"]), "set `trusted_hops` instead"),
-        (policy().trusted_proxies(["::/1", "8000::/1"]), "covers ::/0"),
-        (policy().client_ip_header("x-real-ip"), "never read"),
         (policy().exempt(["0.0.0.0/0"]), "no rule applies"),
         (policy().block(["0.0.0.0/0"]), "`block` covers 0.0.0.0/0"),
         (policy().except(["/a"]), "never applies there"),
-        (policy().except(["/static/<path>"]), "plain text"),
     ];
     for (wrong, words) in rows {
         assert_logs_once(&[words], || gate(wrong.clone()));
-        assert_logs_once(&[words], || gate(policy()).replace(wrong).unwrap());
+        assert_logs_once(&[words], || gate(policy()).replace(direct(wrong)).unwrap());
     }
 }
 
@@ -173,14 +157,6 @@ fn an_own_quota_of_another_algorithm_applies_and_is_logged_once() {
     assert_logs_once(&["\"api\"", "token-bucket", "fixed-window"], || {
         assert_eq!(own.statuses(&gate, 3), [200, 200, 429]);
     });
-}
-
-#[test]
-fn a_tier_in_another_case_is_logged_once() {
-    let gate = gate([rule("api", 99).tier("Pro", window(999))]);
-    let of_tier = |tier| get().by(Caller::new("ada").tier(tier)).statuses(&gate, 3);
-    assert_logs_nothing(|| (of_tier("Pro"), of_tier("free")));
-    assert_logs_once(&["\"pro\"", "only in case"], || of_tier("pro"));
 }
 
 #[test]

@@ -87,6 +87,13 @@ impl Balance {
         (self.stamp > 0 && now < ends).then_some((self.stamp, ends))
     }
 
+    pub(super) fn refill_in_round_trip(&self, quota: &Quota) -> u64 {
+        match quota.algorithm().spec().refill {
+            Refill::Gradual => mul_div(self.round_trip.into(), quota.count(), period(quota).max(1)),
+            Refill::AtOnce | Refill::Never => 0,
+        }
+    }
+
     /// Keeps it in force for as long as `amount` more takes to refill.
     pub(super) fn prolong(&mut self, quota: &Quota, amount: u64) {
         self.whole = (self.whole + refill_time(quota, amount)).min(self.refills + FOREVER);

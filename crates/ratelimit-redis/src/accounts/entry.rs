@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use ratelimit_core::{
     Quota, Verdict,
-    engine::{Action, Micros, Outcome},
+    engine::{Action, Micros, Outcome, Taken},
 };
 
 use super::{
     Charge,
     balance::Balance,
+    own::OwnSpending,
     repeat::{MAX_AGE, Repeat},
     share::Local,
 };
@@ -23,6 +24,8 @@ use crate::{
 
 /// An outage ignores what Redis said longer than this before it began: a pardon may have come since.
 pub(super) const MAX_AGE_AT_OUTAGE: Micros = 300_000_000;
+/// A steady client's bucket is whole between its requests, and an outage still has to know its pace.
+const PACE_KEPT: Micros = 5_000_000;
 /// A settled charge goes on excusing the checks that began before, and none takes longer than this.
 const EXCUSE_KEPT: Micros = 60_000_000;
 
@@ -30,6 +33,8 @@ pub(super) struct Entry {
     /// An answer to an operation that left before this may be older than `balance`.
     pub(super) as_of: Micros,
     pub(super) balance: Option<Balance>,
+    /// As of `as_of`.
+    pub(super) own: OwnSpending,
     /// What this process has admitted or settled, and Redis has yet to confirm.
     pub(super) unacknowledged: u64,
     /// The latest charge, which takes on credit join until it is sent.
@@ -68,6 +73,7 @@ impl Entry {
         Self {
             as_of: 0,
             balance: None,
+            own: OwnSpending::default(),
             unacknowledged: 0,
             charge: None,
             local: None,
@@ -92,7 +98,10 @@ impl Entry {
         let is_changed = op.is_take() && self.rest.as_ref().is_some_and(|rest| sent < rest.changed);
         // A tolerance's bound needs every answer, and the worst of those that were in flight together.
         let is_tolerant = op.limit.excess().is_some();
-        if !is_tolerant && (is_changed || sent < self.as_of) {
+        let is_outdated = !is_tolerant && (is_changed || sent < self.as_of);
+        let as_of = if is_tolerant { now } else { sent };
+        self.count_own(op, outcome, if is_outdated { self.as_of } else { as_of });
+        if is_outdated {
             return false;
         }
         let (quota, new) = (op.limit.quota(), Balance::of(&op.limit, outcome, sent, now));
@@ -100,11 +109,29 @@ impl Entry {
         if !may_be_older || room(new, quota, now) <= room(self.balance, quota, now) {
             self.set_balance(op, outcome, new, sent, now);
         }
-        self.as_of = if is_tolerant { now } else { sent };
+        self.as_of = as_of;
         if op.is_take() && !is_changed {
             self.set_verdict(outcome.verdict, now);
         }
         !is_changed
+    }
+
+    /// Ages this process's own spending to `as_of`, and adds what Redis has counted of `op`.
+    #[inline]
+    fn count_own(&mut self, op: &Op, outcome: &Outcome, as_of: Micros) {
+        let quota = op.limit.quota();
+        let is_whole = self.balance(quota, as_of).is_none();
+        self.own = self
+            .own
+            .aged(quota, as_of.saturating_sub(self.as_of), is_whole);
+        self.own.add(match (op.action, outcome.taken) {
+            (
+                Action::Take { cost: amount, .. } | Action::Charge { amount, .. },
+                Taken::Spent(_),
+            ) => amount as f32,
+            (Action::Refund { amount, .. }, _) => -(amount as f32),
+            _ => 0.0,
+        });
     }
 
     pub(super) fn replace(&mut self, op: &Op, outcome: &Outcome, now: Micros) {
@@ -197,8 +224,8 @@ impl table::Entry for Entry {
         }
         let heard = match () {
             () if is_pinned => Worth::Pinned,
-            () if now >= expires => Worth::Expired,
-            () if now > self.as_of + MAX_AGE_AT_OUTAGE => Worth::Used(0),
+            () if now >= expires.max(self.as_of + PACE_KEPT) => Worth::Expired,
+            () if now >= expires || now > self.as_of + MAX_AGE_AT_OUTAGE => Worth::Used(0),
             () => self.worth,
         };
         (self.local.as_ref()).map_or(heard, |local| local.worth(now).max(heard))

@@ -7,6 +7,7 @@ mod balance;
 mod charge;
 mod credit;
 mod entry;
+mod own;
 mod repeat;
 mod shard;
 mod share;

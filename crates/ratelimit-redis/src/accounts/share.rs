@@ -6,8 +6,9 @@
 use std::time::Duration;
 
 use ratelimit_core::{
-    Verdict,
+    Quota, Verdict,
     engine::{Account, Action, Micros, Outcome, Taken},
+    internal::Share,
 };
 
 use super::{
@@ -25,16 +26,23 @@ use crate::{
 /// The wait for a cost that fits the quota but not this process's share: Redis may be back by then.
 const RETRY_HINT: Duration = Duration::from_secs(2);
 
+/// Unless the share is strict, it is at least one part in this many, so that a large fleet still
+/// serves its light users.
+const MAX_PARTS: u32 = 10;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Outage {
     /// Each quota is shared by this many processes.
     pub(crate) instances: u32,
+    /// Whether each gets an equal share, and no more.
+    pub(crate) is_strict: bool,
     pub(crate) age: Duration,
 }
 
 /// This process's own count of its share of the whole quota.
 pub(super) struct Local {
     account: Account,
+    share: Share,
     expires: Micros,
     worth: Worth,
     is_precious: bool,
@@ -43,8 +51,11 @@ pub(super) struct Local {
 impl Accounts {
     /// Decides a take. It spends only if it fits and `others_fit`.
     pub(crate) fn take_share(&self, take: &Op, outage: Outage, others_fit: bool) -> Answer {
-        let (run, now) = (self.run(outage.instances, others_fit), self.clock.ticks());
-        let decide = |entry: &mut Entry| entry.take_share(take, run, outage, now);
+        let now = self.clock.ticks();
+        let decide = |entry: &mut Entry| {
+            let share = entry.share(take.limit.quota(), outage, now);
+            entry.take_share(take, self.run(share, others_fit), outage, now)
+        };
         self.shard(take)
             .change(take, now, decide)
             .ok_or(Failure::Overloaded)
@@ -52,24 +63,28 @@ impl Accounts {
 
     /// Applies a refund, charge, release, strike or pardon to what this process has counted by itself.
     pub(crate) fn change_share(&self, op: &Op, instances: u32) -> Answer {
-        let (run, now) = (self.run(instances, true), self.clock.ticks());
+        let now = self.clock.ticks();
         let change = |entry: &mut Entry| {
+            let share = entry
+                .local
+                .as_ref()
+                .map_or(Share::new(1, instances), |local| local.share);
             match op.action {
                 Action::Refund { amount, .. } => entry.add_spent(-(amount as i64), now),
                 Action::Charge { amount, .. } => entry.add_spent(amount as i64, now),
                 _ => {}
             }
-            entry.count(op, run, now)
+            entry.count(op, self.run(share, true), now)
         };
         self.shard(op)
             .change(op, now, change)
             .ok_or(Failure::Overloaded)
     }
 
-    fn run(&self, instances: u32, others_fit: bool) -> Run {
+    fn run(&self, share: Share, others_fit: bool) -> Run {
         Run {
             now: self.clock.now(),
-            instances,
+            share,
             others_fit,
             may_book: false,
         }
@@ -77,6 +92,21 @@ impl Accounts {
 }
 
 impl Entry {
+    /// It goes by what was known when the outage began, so it stays the same while that lasts.
+    fn share(&self, quota: &Quota, outage: Outage, now: Micros) -> Share {
+        if outage.is_strict {
+            return Share::new(1, outage.instances);
+        }
+        let equal = Share::new(1, outage.instances.min(MAX_PARTS));
+        let began = now.saturating_sub(micros(outage.age));
+        let age = began.saturating_sub(self.as_of);
+        match self.balance(quota, began) {
+            _ if age > MAX_AGE_AT_OUTAGE => equal,
+            Some(balance) if self.own.is_alone(quota, &balance) => Share::WHOLE,
+            _ => equal.max(self.own.aged(quota, age, false).pace(quota)),
+        }
+    }
+
     fn take_share(&mut self, take: &Op, run: Run, outage: Outage, now: Micros) -> Outcome {
         let (quota, cost, instances) = (take.limit.quota(), take.cost(), outage.instances);
         let is_recent = now.saturating_sub(micros(outage.age)) <= self.as_of + MAX_AGE_AT_OUTAGE;
@@ -105,11 +135,8 @@ impl Entry {
             return refused(Verdict::Later { wait });
         }
 
-        // As with a whole quota, no share falls to zero.
         let left = left.saturating_sub(self.unacknowledged);
-        let share = (left / u64::from(instances))
-            .max(left.min(1))
-            .saturating_sub(spent);
+        let share = run.share.of(left).saturating_sub(spent);
         let share = balance.filter(|_| take.can_fit()).map(|_| share);
         if let Some(share) = share.filter(|share| take.needed() > *share) {
             let wait = Some(RETRY_HINT);
@@ -125,7 +152,7 @@ impl Entry {
         let mut outcome = self.count(&own, run, now);
         if let Some((mut share, balance)) = share.zip(self.balance.as_mut()) {
             if outcome.taken != Taken::Nothing {
-                balance.prolong(quota, cost.saturating_mul(instances.into()));
+                balance.prolong(quota, run.share.whole_of(cost));
                 self.add_spent(cost as i64, now);
                 share -= cost;
             }
@@ -145,11 +172,13 @@ impl Entry {
             let (account, worth) = (Account::default(), Worth::Used(0));
             Box::new(Local {
                 account,
+                share: run.share,
                 expires: 0,
                 worth,
                 is_precious: false,
             })
         });
+        local.share = run.share;
         let outcome = run.apply(op, &mut local.account, &mut local.worth);
         // The account goes by the time of day, and the table by ticks.
         local.expires = now.saturating_add(local.account.expires().saturating_sub(run.now));

@@ -6,4 +6,5 @@ pub(crate) mod events;
 pub(crate) mod receipt;
 #[cfg(feature = "serde")]
 mod serialize;
+pub(crate) mod shared;
 pub(crate) mod usage;

@@ -4,11 +4,11 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use ratelimit_core::internal::checked_amount;
+use ratelimit_core::{engine::Outcome, internal::checked_amount};
 
-use crate::{Error, Limiter, Usage, answer::usage::Flag, outbox::Confirmation};
+use crate::{Error, Limiter, Usage, outbox::Confirmation};
 
-/// What an allowed check was charged. It can be settled or refunded once.
+/// What an allowed check was charged. Each of its limits can be settled or refunded once.
 ///
 /// Dropping it keeps the charge, and frees the slots and lent tokens that it holds.
 ///
@@ -21,10 +21,11 @@ use crate::{Error, Limiter, Usage, answer::usage::Flag, outbox::Confirmation};
 /// let estimate = Check::new(&tokens, "ada").cost(4_000);
 /// let receipt = limiter.check_all([estimate]).await?.into_result()?;
 ///
-/// receipt.settle(1_500).await?;
+/// receipt.settle("tokens", 1_500).await?;
 /// assert_eq!(limiter.peek(&tokens, "ada").await?.remaining(), 8_500);
 /// # Ok(()) }
 /// ```
+#[must_use = "dropping a receipt frees its slots at once; keep it while the work runs, with `let _receipt =`"]
 pub struct Receipt {
     /// A refusal has none, as it owes nothing.
     pub(crate) limiter: Option<Limiter>,
@@ -38,14 +39,22 @@ impl Receipt {
         &self.usages
     }
 
-    /// Reports what the request really cost each limit, and frees its slots.
+    /// Reports what the request really cost the limit with this name. The other limits keep their
+    /// charge, and their slots.
     ///
     /// A surplus is refunded. A shortfall is charged even past the limit, and a token bucket carries
     /// it forward as debt.
-    pub fn settle(self, real_cost: u64) -> Settlement {
+    pub fn settle(&self, limit_name: &str, real_cost: u64) -> Settlement {
+        let named = self
+            .usages
+            .iter()
+            .filter(|usage| usage.limit().name() == limit_name);
         match checked_amount("cost", real_cost) {
-            Ok(_) => self.close(|_| real_cost),
             Err(error) => Settlement::failed(Error::invalid(error)),
+            Ok(_) if named.clone().next().is_none() => Settlement::failed(Error::invalid(
+                format_args!("the check had no limit named {limit_name:?}; settle one that it had"),
+            )),
+            Ok(_) => self.close_some(named, |_| real_cost),
         }
     }
 
@@ -59,24 +68,32 @@ impl Receipt {
         self.close(Usage::cost)
     }
 
-    /// Moves the limits with this name to a receipt of their own, to be settled apart.
+    /// Moves the limits with this name to a receipt of their own, to be refunded or released apart.
     pub fn split_off(&mut self, limit_name: &str) -> Option<Self> {
         let is_named = |usage: &mut Usage| usage.limit().name() == limit_name;
         let usages = self.usages.extract_if(.., is_named).collect();
         self.with(usages)
     }
 
-    fn with(&self, usages: Vec<Usage>) -> Option<Self> {
+    pub(super) fn with(&self, usages: Vec<Usage>) -> Option<Self> {
         (!usages.is_empty()).then(|| Self {
             limiter: self.limiter.clone(),
             usages,
         })
     }
 
-    fn close(&self, real_cost: impl Fn(&Usage) -> u64) -> Settlement {
+    pub(super) fn close(&self, real_cost: impl Fn(&Usage) -> u64) -> Settlement {
+        self.close_some(self.usages.iter(), real_cost)
+    }
+
+    fn close_some<'a>(
+        &self,
+        usages: impl Iterator<Item = &'a Usage>,
+        real_cost: impl Fn(&Usage) -> u64,
+    ) -> Settlement {
         let mut settlement = Settlement::done();
         if let Some(limiter) = &self.limiter {
-            for usage in &self.usages {
+            for usage in usages {
                 limiter.0.settle(usage, real_cost(usage), &mut settlement);
             }
         }
@@ -103,76 +120,6 @@ impl fmt::Debug for Receipt {
     }
 }
 
-/// A receipt that a handler and the middleware share. Its usages stay, whatever is settled.
-#[derive(Debug)]
-pub struct SharedReceipt(Receipt);
-
-impl SharedReceipt {
-    /// Shares `receipt`.
-    #[inline]
-    pub fn new(receipt: Receipt) -> Self {
-        Self(receipt)
-    }
-
-    /// Each limit's answer, in the order of the checks.
-    #[inline]
-    pub fn usages(&self) -> &[Usage] {
-        &self.0.usages
-    }
-
-    /// The limiter that gave it.
-    pub fn limiter(&self) -> Option<&Limiter> {
-        self.0.limiter.as_ref()
-    }
-
-    /// The uid of the usage at `index`, as it was given.
-    pub fn uid(&self, index: usize) -> &[u8] {
-        &self.usages()[index].uid
-    }
-
-    /// The usages whose slots or lent tokens it still holds.
-    #[inline]
-    pub fn slots(&self) -> impl Iterator<Item = &Usage> {
-        (self.usages().iter()).filter(|usage| usage.holds_slot() && usage.is_open.get())
-    }
-
-    /// Takes out the slots and lent tokens, unless they have been taken.
-    pub fn take_slots(&self) -> Option<Receipt> {
-        self.take(self.slots())
-    }
-
-    /// Takes out the charge at `index`, unless it has been taken or is a slot.
-    pub fn take_charge(&self, index: usize) -> Option<Receipt> {
-        self.take(
-            self.usages()
-                .get(index)
-                .into_iter()
-                .filter(|usage| !usage.holds_slot()),
-        )
-    }
-
-    /// Says that the charge at `index` is expected to stay, so that it excuses no more refusals.
-    pub fn confirm(&self, index: usize) {
-        if let Some((limiter, usage)) = self.limiter().zip(self.usages().get(index)) {
-            limiter.0.accounts.stop_excusing(usage);
-        }
-    }
-
-    fn take<'a>(&self, usages: impl Iterator<Item = &'a Usage>) -> Option<Receipt> {
-        let moved = |usage: &Usage| Usage {
-            is_open: Flag::new(true),
-            is_excusing: Flag::new(usage.is_excusing.clear()),
-            ..usage.clone()
-        };
-        self.0.with(
-            usages
-                .filter(|usage| usage.is_open.clear())
-                .map(moved)
-                .collect(),
-        )
-    }
-}
-
 /// The end of a [`Receipt`], already on its way to the store.
 ///
 /// Await it to know that it has arrived, or drop it. An error says that it has not arrived in time.
@@ -181,6 +128,8 @@ impl SharedReceipt {
 pub struct Settlement {
     pub(crate) awaited: Vec<Confirmation>,
     pub(crate) failure: Option<Error>,
+    /// What the store said after the last change that it has confirmed.
+    pub(crate) outcome: Option<Outcome>,
 }
 
 impl Settlement {
@@ -188,12 +137,16 @@ impl Settlement {
         Self {
             awaited: Vec::new(),
             failure: None,
+            outcome: None,
         }
     }
 
-    /// Keeps the first failure.
-    pub(crate) fn note(&mut self, failure: Option<Error>) {
-        self.failure = self.failure.take().or(failure);
+    /// Keeps the last outcome, and the first failure.
+    pub(crate) fn note(&mut self, result: Result<Option<Outcome>, Error>) {
+        match result {
+            Ok(outcome) => self.outcome = outcome,
+            Err(error) => _ = self.failure.get_or_insert(error),
+        }
     }
 
     fn failed(error: Error) -> Self {
@@ -210,7 +163,7 @@ impl Future for Settlement {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         while let Some(confirmation) = self.awaited.last_mut() {
             let result = ready!(Pin::new(confirmation).poll(cx));
-            self.note(result.map_or_else(|_| Some(Error::stopped()), Result::err));
+            self.note(result.unwrap_or_else(|_| Err(Error::stopped())));
             self.awaited.pop();
         }
         Poll::Ready(self.failure.take().map_or(Ok(()), Err))

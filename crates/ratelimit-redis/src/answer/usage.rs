@@ -8,14 +8,14 @@ use std::{
 };
 
 use ratelimit_core::{
-    Verdict,
+    Algorithm, Verdict,
     engine::{ANY_STAMP, Action, Outcome, Taken, threshold_amount},
 };
 use smallvec::SmallVec;
 
 use crate::{
     Error, Limit,
-    accounts::Charge,
+    accounts::{Charge, refill_time},
     store::op::{Answer, Failure, Op, Overridden},
 };
 
@@ -136,6 +136,30 @@ impl Usage {
         self.outcome().reset.map(Duration::from_micros)
     }
 
+    /// The wait until the whole quota is there again, if nobody spends. For the two sliding algorithms
+    /// it is the longest that this can take. There is none for stock or for slots.
+    pub fn whole_after(&self) -> Option<Duration> {
+        let quota = self.limit().quota();
+        let (period, used) = (
+            quota.period()?,
+            quota.capacity().saturating_sub(self.remaining()),
+        );
+        let Some(reset) = self.reset_after() else {
+            return Some(Duration::ZERO);
+        };
+        Some(match quota.algorithm() {
+            Algorithm::SlidingLog => period,
+            Algorithm::SlidingCounter => 2 * period,
+            // Less the microsecond that rounds a refill up, which the first unit's wait already has.
+            _ => {
+                reset
+                    + Duration::from_micros(
+                        refill_time(quota, used.saturating_sub(1)).saturating_sub(1),
+                    )
+            }
+        })
+    }
+
     /// Whether the [outage setting](crate::OnOutage) answered in place of Redis.
     #[inline]
     pub fn is_degraded(&self) -> bool {
@@ -183,9 +207,38 @@ impl Usage {
         self.answer = Ok(Outcome::new(verdict, self.limit().quota().capacity(), None));
     }
 
+    pub(crate) fn result(&self) -> Result<Outcome, Error> {
+        self.answer.map_err(|failure| failure.error(self.limit()))
+    }
+
+    /// Takes all but the verdict from a later answer.
+    pub(crate) fn set_counts(&mut self, later: &Outcome) {
+        if let Ok(outcome) = &mut self.answer {
+            (outcome.remaining, outcome.overage, outcome.reset) =
+                (later.remaining, later.overage, later.reset);
+        }
+    }
+
+    /// What the store is expected to say once this take is settled at `real_cost`.
+    pub(crate) fn at_cost(&self, real_cost: u64) -> Self {
+        let (mut settled, quota) = (self.clone(), self.limit().quota());
+        if let (Ok(outcome), Some(_)) = (&mut settled.answer, self.settlement(real_cost)) {
+            let (left, owed) = (outcome.remaining + self.cost(), outcome.overage + real_cost);
+            let debt_before = refill_time(quota, outcome.overage);
+            outcome.remaining = left.saturating_sub(owed).min(quota.capacity());
+            outcome.overage = owed.saturating_sub(left);
+            let next_unit = outcome.reset.map_or(refill_time(quota, 1), |reset| {
+                reset.saturating_sub(debt_before)
+            });
+            let reset = next_unit + refill_time(quota, outcome.overage);
+            outcome.reset = (reset > 0 && outcome.remaining < quota.capacity()).then_some(reset);
+        }
+        settled
+    }
+
     /// Why it has no outcome, if it has none.
     pub(crate) fn error(&self) -> Option<Error> {
-        Some(self.answer.err()?.error(self.limit()))
+        self.result().err()
     }
 
     /// Whether it refuses the whole request.

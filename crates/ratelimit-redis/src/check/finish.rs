@@ -98,6 +98,7 @@ impl Checker {
         let age = self.store.redis().map(|redis| redis.outage_age(&usage.op));
         Outage {
             instances: self.fleet.instances(),
+            is_strict: self.fleet.is_stated(),
             age: age.unwrap_or_default(),
         }
     }
@@ -134,6 +135,9 @@ impl Checker {
         for usage in &mut usages {
             if !is_allowed {
                 self.allow_for_others_credit(usage);
+            }
+            if usage.limit().is_shadow() && !usage.verdict().is_allowed() {
+                self.shadow_log.note(usage, self.clock.ticks());
             }
             report(usage, is_allowed, has_asked_redis);
             if let Some(hook) = &self.on_decision {
@@ -176,7 +180,6 @@ fn report(usage: &Usage, is_allowed: bool, has_asked_redis: bool) {
         // A limit that had room when another refused has admitted nothing.
         is_allowed.then_some(Tally::Allowed)
     } else if limit.is_shadow() {
-        tracing::info!(target: "ratelimit_redis", rule = limit.name(), ?verdict, "a shadow would have refused");
         Some(Tally::ShadowRefused)
     } else {
         tracing::debug!(target: "ratelimit_redis", rule = limit.name(), ?verdict, "refused");

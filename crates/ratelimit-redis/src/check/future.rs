@@ -7,9 +7,12 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
+use tracing::{Instrument, Level, Span};
 
 use super::{Record, decide::Next};
 use crate::{Decision, Error, Limiter};
+
+const MAX_NAMES_IN_SPAN: usize = 16;
 
 pub(super) type Answer = Result<Decision, Error>;
 
@@ -28,8 +31,28 @@ impl Record {
     pub fn check(mut self, limiter: &Limiter) -> Checking {
         match limiter.0.start(&mut self) {
             Next::Finish => Checking::Ready(limiter.0.finish(self, limiter)),
-            next => Checking::Pending(Box::pin(run(limiter.for_this_thread(), self, next))),
+            next => {
+                let span = self.span();
+                Checking::Pending(Box::pin(
+                    run(limiter.for_this_thread(), self, next).instrument(span),
+                ))
+            }
         }
+    }
+
+    /// Names the limits, and no uid.
+    fn span(&self) -> Span {
+        // With no subscriber, a span would become a line in the `log` facade.
+        if !tracing::span_enabled!(target: "ratelimit_redis", Level::INFO) {
+            return Span::none();
+        }
+        let names: Vec<_> = self
+            .usages
+            .iter()
+            .take(MAX_NAMES_IN_SPAN)
+            .map(|usage| usage.limit().name())
+            .collect();
+        tracing::info_span!(target: "ratelimit_redis", "ratelimit.check", rules = names.join(","))
     }
 }
 

@@ -17,6 +17,7 @@ mod future;
 mod record;
 mod request;
 mod settle;
+mod shadow_log;
 mod strikes;
 mod turns;
 
@@ -38,6 +39,7 @@ use crate::{
 };
 
 pub(crate) use self::settle::Unclaimed;
+use self::shadow_log::ShadowLog;
 pub use self::{future::Checking, record::Record, request::Check};
 
 /// Joins the parts of a limiter. Each of them owns its state.
@@ -56,27 +58,38 @@ pub(crate) struct Checker {
     /// Starts at random, so that processes do not name their slots alike.
     next_slot: AtomicU64,
     no_credit_warning: Once,
+    shadow_log: ShadowLog,
 }
 
 impl Checker {
-    pub(crate) fn new(settings: &LimiterBuilder, clock: Clock, store: Store) -> Self {
-        let accounts = Arc::new(Accounts::new(settings.max_keys, &clock));
-        let digester = Digester::for_uids(settings.secret.as_deref());
-        let on_threshold = settings.threshold_hook.clone();
+    pub(crate) fn new(builder: &LimiterBuilder, clock: Clock, store: Store) -> Self {
+        let accounts = Arc::new(Accounts::new(builder.max_keys, &clock));
+        let digester = Digester::for_uids(builder.secret.as_deref());
+        let on_threshold = builder.threshold_hook.clone();
         let outbox = |redis| Outbox::start(redis, &accounts, &clock, on_threshold.clone());
         Self {
-            fleet: Fleet::start(settings, store.redis(), &clock, &digester),
+            fleet: Fleet::start(&builder.settings, store.redis(), &clock, &digester),
             outbox: store.redis().map(outbox),
             store,
             accounts,
             queues: Arc::new(WaitQueues::new()),
             clock,
             digester,
-            on_outage: settings.on_outage,
+            on_outage: builder.settings.on_outage.unwrap_or_default(),
             on_threshold,
             no_credit_warning: Once::new(),
-            on_decision: settings.hook.clone(),
+            shadow_log: ShadowLog::default(),
+            on_decision: builder.hook.clone(),
             next_slot: RandomState::new().hash_one(std::process::id()).into(),
+        }
+    }
+
+    /// Sends all that is owed to Redis, and waits until it has arrived or stalled.
+    pub(crate) async fn drain(&self) {
+        if let Some((redis, outbox)) = self.store.redis().zip(self.outbox.as_ref()) {
+            // A check that was dropped on its way has something to give back once it is answered.
+            redis.drain().await;
+            outbox.drain().await;
         }
     }
 }

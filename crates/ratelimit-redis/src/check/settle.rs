@@ -34,7 +34,7 @@ impl Checker {
                     change.answer = self
                         .accounts
                         .change_share(&change.op, self.fleet.instances());
-                    settlement.note(change.error());
+                    settlement.note(change.result().map(Some));
                 }
                 (Source::Credit(charge), Action::Refund { amount, .. }, Some(outbox)) => {
                     settlement.awaited.push(outbox.refund(charge, amount));
@@ -44,7 +44,7 @@ impl Checker {
                     if let Store::Memory(memory, _) = &self.store {
                         self.apply_in_memory(memory, slice::from_mut(&mut change));
                     }
-                    settlement.note(change.error());
+                    settlement.note(change.result().map(Some));
                 }
             }
             self.queues.on_change(take.op.account());

@@ -19,7 +19,8 @@ use self::{
     sync::Syncer,
 };
 use crate::{
-    Error, LimiterBuilder,
+    Error,
+    limiter::Settings,
     store::{op::Op, redis::Redis},
     support::clock::Clock,
     uid::digest::Digester,
@@ -35,7 +36,7 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     pub(crate) fn start(
-        settings: &LimiterBuilder,
+        settings: &Settings,
         redis: Option<&Redis>,
         clock: &Clock,
         digester: &Digester,
@@ -57,6 +58,11 @@ impl Fleet {
         }
     }
 
+    /// Whether that number is the application's, and not the sync's.
+    pub(crate) fn is_stated(&self) -> bool {
+        self.configured.load(Relaxed) > 0
+    }
+
     /// With `None`, the sync counts them.
     pub(crate) fn set_instances(&self, instances: Option<u32>) {
         self.configured
@@ -68,8 +74,7 @@ impl Fleet {
     pub(crate) fn sharing_credit(&self, now: Micros) -> Option<u32> {
         let configured = self.configured.load(Relaxed);
         let Some(Syncer { membership, .. }) = self.syncer.as_deref() else {
-            // 1 is the default, which says nothing of the fleet.
-            return (configured > 1).then_some(configured);
+            return (configured > 0).then_some(configured);
         };
         (membership.holds_at(now)).then(|| configured.max(membership.count()))
     }

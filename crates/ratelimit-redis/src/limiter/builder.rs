@@ -25,20 +25,14 @@ const SYNC_INTERVALS: RangeInclusive<Duration> =
 /// # use ratelimit_redis::{Limiter, OnOutage};
 /// let limiter = Limiter::builder()
 ///     .prefix("shop")
-///     .on_outage(OnOutage::Local)
-///     .instances(4)
+///     .on_outage(OnOutage::Deny)
 ///     .redis("redis://127.0.0.1:1")?;
 /// # Ok::<(), ratelimit_redis::ConfigError>(())
 /// ```
 #[derive(Clone)]
 #[must_use]
 pub struct LimiterBuilder {
-    pub(crate) prefix: String,
-    pub(crate) timeout: Duration,
-    pub(crate) on_outage: OnOutage,
-    /// Without a number, the processes are counted.
-    pub(crate) instances: Option<u32>,
-    pub(crate) sync_interval: Option<Duration>,
+    pub(crate) settings: Settings,
     pub(crate) secret: Option<Box<[u8]>>,
     pub(crate) max_keys: usize,
     pub(crate) hook: Option<DecisionHook>,
@@ -47,14 +41,28 @@ pub struct LimiterBuilder {
     clock: Option<ManualClock>,
 }
 
+/// Those of a limiter's settings that a policy file can also state.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "each is a method of `LimiterBuilder`")]
+pub struct Settings {
+    pub prefix: Option<String>,
+    pub timeout: Duration,
+    pub on_outage: Option<OnOutage>,
+    /// Without a number, the processes are counted.
+    pub instances: Option<u32>,
+    pub sync_interval: Option<Duration>,
+}
+
 impl LimiterBuilder {
     pub(crate) fn new() -> Self {
         Self {
-            prefix: "ratelimit".into(),
-            timeout: Duration::from_millis(250),
-            on_outage: OnOutage::default(),
-            instances: Some(1),
-            sync_interval: Some(Duration::from_secs(1)),
+            settings: Settings {
+                prefix: None,
+                timeout: Duration::from_millis(250),
+                on_outage: None,
+                instances: None,
+                sync_interval: Some(Duration::from_secs(1)),
+            },
             secret: None,
             max_keys: 250_000,
             hook: None,
@@ -64,45 +72,41 @@ impl LimiterBuilder {
         }
     }
 
-    /// What every Redis key starts with; `ratelimit` by default. Services with different prefixes
-    /// share nothing. It is 1 to 64 printable ASCII characters, without spaces or braces.
+    /// Your service's name, which every Redis key starts with. A limiter on Redis needs one. Services
+    /// with different prefixes share nothing. It is 1 to 64 printable ASCII characters, without spaces or braces.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = prefix.into();
+        self.settings.prefix = Some(prefix.into());
         self
     }
 
     /// The deadline for an answer from Redis; 250 ms by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
+        self.settings.timeout = timeout;
         self
     }
 
     /// What a check gets while Redis does not answer; [`OnOutage::Local`] by default.
     pub fn on_outage(mut self, on_outage: OnOutage) -> Self {
-        self.on_outage = on_outage;
+        self.settings.on_outage = Some(on_outage);
         self
     }
 
-    /// How many processes share the limits; 1 by default. Under [`OnOutage::Local`] each admits
+    /// States how many processes share the limits. Under [`OnOutage::Local`] each then admits exactly
     /// that part of a quota, and at least 1. See also [`Limiter::set_instances`].
+    ///
+    /// By default the [sync](Self::sync_interval) counts them, and a process admits more than its
+    /// part for a client that keeps to it.
     pub fn instances(mut self, instances: u32) -> Self {
-        self.instances = Some(instances);
-        self
-    }
-
-    /// Takes the number of [instances](Self::instances) from the [sync](Self::sync_interval), so that
-    /// an outage stays bounded as the fleet scales. The last known number holds through an outage.
-    pub fn auto_instances(mut self) -> Self {
-        self.instances = None;
+        self.settings.instances = Some(instances);
         self
     }
 
     /// How often this process syncs with the others through Redis; once a second by default. It is
     /// one small script call, off the path of any request. `None` turns it off, as for a Redis that
-    /// is billed by the command, and the others then do not count this process, nor does it learn
-    /// of [overrides](Limiter::set_override) and blocks by itself.
+    /// is billed by the command. You must then state the [instances](Self::instances), and the process
+    /// does not learn of [overrides](Limiter::set_override) and blocks by itself.
     pub fn sync_interval(mut self, interval: impl Into<Option<Duration>>) -> Self {
-        self.sync_interval = interval.into();
+        self.settings.sync_interval = interval.into();
         self
     }
 
@@ -178,12 +182,22 @@ impl LimiterBuilder {
                 "a manual clock cannot drive Redis, which has its own; use it with a memory limiter",
             ));
         }
+        if self.settings.instances.is_none() && self.settings.sync_interval.is_none() {
+            return Err(config_error(
+                "the sync is off, so nothing counts the processes that share a quota in an outage; state them, with `.instances(4)` or with `instances = 4` under [store]",
+            ));
+        }
         self.connect(url.as_ref(), Clock::system())
     }
 
     pub(crate) fn connect(self, url: &str, clock: Clock) -> Result<Limiter, ConfigError> {
         let credentials = self.credentials.clone();
-        let (thread, redis) = Redis::open(url, &self.prefix, self.timeout, credentials)?;
+        let Some(prefix) = &self.settings.prefix else {
+            return Err(config_error(
+                "a limiter on Redis needs a prefix, or it would share counters with other services; name yours, with `.prefix(\"shop\")` or with `prefix = \"shop\"` under [store]. Version 0.1 used \"ratelimit\"",
+            ));
+        };
+        let (thread, redis) = Redis::open(url, prefix, self.settings.timeout, credentials)?;
         Ok(Limiter::new(self, clock, Store::Redis(redis), Some(thread)))
     }
 
@@ -201,25 +215,29 @@ impl LimiterBuilder {
 
     fn check(&self) -> Result<(), ConfigError> {
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'{' | b'}');
-        let prefix = &self.prefix;
-        let problem = if !(1..=MAX_PREFIX).contains(&prefix.len()) || !prefix.bytes().all(is_plain)
+        let is_valid = |prefix: &&String| {
+            (1..=MAX_PREFIX).contains(&prefix.len()) && prefix.bytes().all(is_plain)
+        };
+        let settings = &self.settings;
+        let problem = if let Some(prefix) =
+            settings.prefix.as_ref().filter(|prefix| !is_valid(prefix))
         {
             format!(
                 "{prefix:?} cannot be a prefix; use 1 to {MAX_PREFIX} printable ASCII characters, without spaces or braces"
             )
-        } else if !TIMEOUTS.contains(&self.timeout) {
-            let timeout = describe_span(self.timeout);
+        } else if !TIMEOUTS.contains(&settings.timeout) {
+            let timeout = describe_span(settings.timeout);
             format!("a timeout of {timeout} is out of range; use from 1 ms to 1 hour")
-        } else if self.instances == Some(0) {
+        } else if settings.instances == Some(0) {
             "instances is 0; use the number of processes that share the limits, at least 1".into()
-        } else if let Some(interval) = self.sync_interval.filter(|i| !SYNC_INTERVALS.contains(i)) {
+        } else if let Some(interval) = settings
+            .sync_interval
+            .filter(|i| !SYNC_INTERVALS.contains(i))
+        {
             let interval = describe_span(interval);
             format!(
                 "a sync_interval of {interval} is out of range; use from 10 ms to 1 hour, or turn it off"
             )
-        } else if self.instances.is_none() && self.sync_interval.is_none() {
-            "instances is auto, but the sync that counts them is off; turn it on, or give a number"
-                .into()
         } else if self.max_keys == 0 {
             "max_keys is 0; use at least 1".into()
         } else if self.secret.as_deref().is_some_and(<[u8]>::is_empty) {
@@ -234,11 +252,7 @@ impl LimiterBuilder {
 impl fmt::Debug for LimiterBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LimiterBuilder")
-            .field("prefix", &self.prefix)
-            .field("timeout", &self.timeout)
-            .field("on_outage", &self.on_outage)
-            .field("instances", &self.instances)
-            .field("sync_interval", &self.sync_interval)
+            .field("settings", &self.settings)
             .field("max_keys", &self.max_keys)
             .finish_non_exhaustive()
     }

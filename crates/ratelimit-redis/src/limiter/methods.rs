@@ -22,6 +22,8 @@ use crate::{
 impl Limiter {
     /// A limiter that counts in the Redis at `url`, with the default [settings](LimiterBuilder).
     ///
+    /// `prefix` names your service. Limiters with one prefix share their counters, overrides and blocks.
+    ///
     /// It connects in the background, on a thread of its own, so an application starts while Redis
     /// is down. Call [`ready`](Self::ready) to wait for it.
     ///
@@ -35,8 +37,8 @@ impl Limiter {
     ///
     /// In the query, `tls_ca`, `tls_cert` and `tls_key` name PEM files, and `sentinel_username` and
     /// `sentinel_password` log in to the sentinels.
-    pub fn redis(url: impl AsRef<str>) -> Result<Self, ConfigError> {
-        Self::builder().redis(url)
+    pub fn redis(url: impl AsRef<str>, prefix: impl Into<String>) -> Result<Self, ConfigError> {
+        Self::builder().prefix(prefix).redis(url)
     }
 
     /// A limiter that counts in this process alone, with the same answers as Redis would give.
@@ -106,7 +108,7 @@ impl Limiter {
     /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// # let limiter = Limiter::memory();
     /// let sms = Limit::new("sms", Quota::per_day(10));
-    /// limiter.check(&sms, "ada").await?.into_result()?;
+    /// assert!(limiter.check(&sms, "ada").await?.is_allowed());
     ///
     /// let team = ["ada", "grace"].map(|member| Check::new(&sms, member));
     /// let usages = limiter.peek_all(team).await?;
@@ -229,14 +231,7 @@ impl Limiter {
     /// processes stop counting this one. It also waits for the [threshold](Limit::notify_at) hooks that
     /// are due. Call it once the server has stopped.
     pub async fn shutdown(&self) {
-        if let Some((redis, outbox)) = self.0.store.redis().zip(self.0.outbox.as_ref()) {
-            let drained = async {
-                // A check that was dropped on its way has something to give back once it is answered.
-                redis.drain().await;
-                outbox.drain().await;
-            };
-            join(drained, self.0.fleet.leave()).await;
-        }
+        join(self.0.drain(), self.0.fleet.leave()).await;
     }
 
     pub(super) fn usage(
@@ -273,9 +268,4 @@ fn ban_rule(limit: &Limit) -> Result<&BanRule, Error> {
             limit.name()
         ))
     })
-}
-
-/// Has `limiter` go by the [counted number of processes](LimiterBuilder::auto_instances) from now on.
-pub fn set_auto_instances(limiter: &Limiter) {
-    limiter.0.fleet.set_instances(None);
 }

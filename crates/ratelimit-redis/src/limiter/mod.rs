@@ -1,39 +1,52 @@
 //! The public handle. Its methods are thin calls on the parts that [`Checker`] joins.
 
 mod builder;
+mod internals;
 mod methods;
 mod overrides;
 mod status;
 
-use std::{fmt, ops::Deref, sync::Arc};
-
-use crate::{
-    Error,
-    check::Checker,
-    store::Store,
-    support::{clock::Clock, striped::Striped},
-    transport::{Findings, Thread},
+use std::{
+    fmt,
+    ops::Deref,
+    sync::{Arc, OnceLock, mpsc},
 };
 
-pub use self::{builder::LimiterBuilder, methods::set_auto_instances, overrides::Operator};
+use crate::{
+    check::Checker,
+    limit::extension::Extension,
+    store::Store,
+    support::{clock::Clock, striped::Striped},
+    transport::Thread,
+};
+
+pub use self::{
+    builder::{LimiterBuilder, Settings},
+    internals::Internals,
+    overrides::Operator,
+};
 
 /// Counts [limits](crate::Limit), in Redis or in memory.
 ///
 /// Make one at start-up and clone it: clones share everything, and work on any Tokio runtime that
 /// has I/O and time enabled, as those of axum and actix-web do. It needs no clean-up task.
+///
+/// Dropping the last clone sends Redis what is still owed, and blocks until that has arrived, for at
+/// most the [timeout](LimiterBuilder::timeout).
 #[derive(Clone)]
 pub struct Limiter(pub(crate) Striped<Shared>);
 
 /// Only the application's handles share this, so nothing in flight keeps the limiter running.
 pub(crate) struct Shared {
     checker: Arc<Checker>,
-    prefix: String,
-    _thread: Option<Thread>,
+    settings: Settings,
+    extension: OnceLock<Extension>,
+    thread: Option<Thread>,
 }
 
 impl Limiter {
     pub(crate) fn new(
-        settings: LimiterBuilder,
+        builder: LimiterBuilder,
         clock: Clock,
         store: Store,
         thread: Option<Thread>,
@@ -41,9 +54,10 @@ impl Limiter {
         #[cfg(feature = "metrics")]
         ratelimit_core::metrics::describe();
         Self(Striped::new(Shared {
-            checker: Arc::new(Checker::new(&settings, clock, store)),
-            prefix: settings.prefix,
-            _thread: thread,
+            checker: Arc::new(Checker::new(&builder, clock, store)),
+            settings: builder.settings,
+            extension: OnceLock::new(),
+            thread,
         }))
     }
 
@@ -64,8 +78,18 @@ impl Deref for Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        // The thread sends what is queued before it ends.
-        self.outbox.iter().for_each(|outbox| outbox.abandon());
+        let Some(redis) = self.store.redis() else {
+            return;
+        };
+        let (checker, (done, drained)) = (self.checker.clone(), mpsc::channel());
+        redis.runtime().spawn(Box::pin(async move {
+            checker.drain().await;
+            _ = done.send(());
+        }));
+        // The process may be about to exit, and its threads with it.
+        if self.thread.is_some() {
+            _ = drained.recv_timeout(self.settings.timeout);
+        }
     }
 }
 
@@ -74,42 +98,8 @@ impl fmt::Debug for Limiter {
         let store = self.0.store.redis().map_or("memory", |_| "redis");
         f.debug_struct("Limiter")
             .field("store", &store)
-            .field("prefix", &self.0.prefix)
+            .field("prefix", &self.0.settings.prefix)
             .field("on_outage", &self.0.on_outage)
             .finish_non_exhaustive()
-    }
-}
-
-/// How many counters in memory have been dropped for room before they expired.
-pub fn evictions(limiter: &Limiter) -> u64 {
-    match &limiter.0.store {
-        Store::Memory(memory, _) => memory.evictions(),
-        Store::Redis(_) => 0,
-    }
-}
-
-/// Asks every Redis node what an operator should know of it.
-pub async fn findings(limiter: &Limiter) -> Result<Findings, Error> {
-    match limiter.0.store.redis() {
-        Some(redis) => redis.findings().await,
-        None => Ok(Findings::default()),
-    }
-}
-
-/// Whether the limiter has a hook for thresholds. Without one it marks none.
-pub fn has_threshold_hook(limiter: &Limiter) -> bool {
-    limiter.0.on_threshold.is_some()
-}
-
-/// Waits until a new process has loaded the overrides and blocks.
-pub async fn overrides_loaded(limiter: &Limiter) {
-    limiter.0.overrides_loaded().await;
-}
-
-impl crate::fleet::overrides::InForce {
-    /// As it is now.
-    #[inline]
-    pub fn of(limiter: &Limiter) -> Self {
-        limiter.0.fleet.in_force()
     }
 }

@@ -9,9 +9,9 @@ use crate::{
 };
 
 impl Limiter {
-    /// What its Redis keys [start with](crate::LimiterBuilder::prefix).
+    /// What its Redis keys [start with](crate::LimiterBuilder::prefix). In memory it may be empty.
     pub fn prefix(&self) -> &str {
-        &self.0.prefix
+        self.0.settings.prefix.as_deref().unwrap_or_default()
     }
 
     /// The processes that [sync](crate::LimiterBuilder::sync_interval) under this limiter's prefix,

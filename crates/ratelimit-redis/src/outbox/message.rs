@@ -122,7 +122,7 @@ impl Message {
                 outbox.apply_refund(charge, refund);
             }
         }
-        confirm(self.waiting, || Ok(()));
+        confirm(self.waiting, || Ok(usage.answer.ok()));
     }
 }
 

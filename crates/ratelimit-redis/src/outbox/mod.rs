@@ -18,7 +18,7 @@ use std::{
 use futures_util::future::select;
 use ratelimit_core::{
     Quota,
-    engine::{Action, Micros},
+    engine::{Action, Micros, Outcome},
     internal::lock,
 };
 use tokio::sync::{Notify, oneshot};
@@ -47,9 +47,10 @@ const TICKS_PER_DELAY: u64 = 8;
 const MAX_IN_FLIGHT: u64 = 4_096;
 const DRAIN_POLL: Duration = Duration::from_millis(1);
 
-/// Tells whether a change has arrived in time.
-pub(crate) type Confirmation = oneshot::Receiver<Result<(), Error>>;
-pub(crate) type Confirmer = oneshot::Sender<Result<(), Error>>;
+/// Whether a change has arrived in time, with Redis's answer if it had to be sent.
+type Confirmed = Result<Option<Outcome>, Error>;
+pub(crate) type Confirmation = oneshot::Receiver<Confirmed>;
+pub(crate) type Confirmer = oneshot::Sender<Confirmed>;
 
 pub(crate) struct Outbox {
     redis: Redis,
@@ -210,15 +211,9 @@ impl Outbox {
         _ = drained.await;
     }
 
-    /// Queues all that is held back, for a limiter that will hear no reply.
-    pub(crate) fn abandon(self: &Arc<Self>) {
-        lock(&self.schedule).make_all_due();
-        self.send_due(0, u64::MAX);
-    }
-
     async fn run(self: Arc<Self>) {
         loop {
-            let is_full = self.send_due(self.now(), MAX_IN_FLIGHT);
+            let is_full = self.send_due(self.now());
             let next = lock(&self.schedule).sleep();
             let woken = pin!(self.wake.notified());
             match next.filter(|_| !is_full) {
@@ -231,9 +226,9 @@ impl Outbox {
         }
     }
 
-    /// Sends what is due by `now`, and returns whether it stopped because `most` are in flight.
-    fn send_due(self: &Arc<Self>, now: Micros, most: u64) -> bool {
-        while self.in_flight() < most {
+    /// Sends what is due by `now`, and returns whether it stopped because too much is in flight.
+    fn send_due(self: &Arc<Self>, now: Micros) -> bool {
+        while self.in_flight() < MAX_IN_FLIGHT {
             // The lock is free again before it is sent, since a failure comes back here at once.
             let item = lock(&self.schedule).pop(now);
             match item {
@@ -259,7 +254,7 @@ impl Outbox {
         match charge.refund(refund) {
             Refunded::Deducted(Refund { amount, waiting }) => {
                 self.accounts.deduct(&charge.take, amount);
-                confirm(waiting, || Ok(()));
+                confirm(waiting, || Ok(None));
             }
             Refunded::Deferred(waiting)
             | Refunded::AfterTheEnd(Refund { waiting, .. }, Fate::Lost) => {
@@ -303,7 +298,7 @@ impl Drop for InFlight {
     }
 }
 
-fn confirm(waiting: Vec<Confirmer>, result: impl Fn() -> Result<(), Error>) {
+fn confirm(waiting: Vec<Confirmer>, result: impl Fn() -> Confirmed) {
     waiting
         .into_iter()
         .for_each(|confirmer| _ = confirmer.send(result()));

@@ -91,16 +91,16 @@ on_both_stores! {
 
     async fn settling_refunds_a_surplus_and_charges_a_shortfall(rig) {
         for limit in each_rate(100) {
-            charge(&rig, &limit, 50).await.settle(20).await.unwrap();
+            charge(&rig, &limit, 50).await.settle(limit.name(), 20).await.unwrap();
             assert_eq!(rig.remaining(&limit).await, 80, "{limit:?}");
-            charge(&rig, &limit, 0).await.settle(30).await.unwrap();
+            charge(&rig, &limit, 0).await.settle(limit.name(), 30).await.unwrap();
             assert_eq!(rig.remaining(&limit).await, 50, "{limit:?}");
         }
     }
 
     async fn a_bucket_carries_debt_forward(rig) {
         let bucket = limit(Quota::per_minute(60));
-        charge(&rig, &bucket, 10).await.settle(180).await.unwrap();
+        charge(&rig, &bucket, 10).await.settle(bucket.name(), 180).await.unwrap();
         assert_eq!(rig.check(&bucket).await.verdict(), later(secs(121)));
         assert_eq!(rig.at(121.0).admitted(&bucket, 2).await, 1);
     }
@@ -112,7 +112,7 @@ on_both_stores! {
             for left in [100, 40] {
                 let decision = rig.limiter.check_all(checks).await.unwrap();
                 assert_eq!(decision.usages()[1].remaining(), left);
-                decision.into_result().unwrap().split_off(tokens.name()).unwrap().settle(60).await.unwrap();
+                decision.into_result().unwrap().settle(tokens.name(), 60).await.unwrap();
             }
             let refusal = rig.limiter.check_all(checks).await.unwrap();
             assert!(refusal.retry_after().is_some(), "{tokens:?}");
@@ -128,7 +128,10 @@ on_both_stores! {
         let [requests, tokens] = ["requests", "tokens"].map(|name| Limit::new(name, Quota::per_day(100)));
         let checks = [Check::new(&requests, UID), Check::new(&tokens, UID).cost(50)];
         let mut receipt = rig.limiter.check_all(checks).await.unwrap().into_result().unwrap();
-        receipt.split_off("tokens").unwrap().settle(7).await.unwrap();
+        receipt.settle("tokens", 7).await.unwrap();
+        assert!(receipt.settle("tokns", 7).await.is_err());
+        // It is settled, so a refund changes nothing.
+        receipt.split_off("tokens").unwrap().refund().await.unwrap();
         assert!(receipt.split_off("tokens").is_none());
         assert_eq!((rig.remaining(&requests).await, rig.remaining(&tokens).await), (99, 93));
     }
@@ -138,7 +141,7 @@ on_both_stores! {
         let errors = [
             rig.limiter.check_all([Check::new(&bucket, UID).cost(u64::MAX)]).await.unwrap_err(),
             rig.limiter.grant(&bucket, UID, u64::MAX).await.unwrap_err(),
-            charge(&rig, &bucket, 1).await.settle(u64::MAX).await.unwrap_err(),
+            charge(&rig, &bucket, 1).await.settle(bucket.name(), u64::MAX).await.unwrap_err(),
         ];
         for error in errors {
             assert_eq!(error.kind(), ErrorKind::Invalid);

@@ -249,7 +249,10 @@ impl<'a> Timeline<'a> {
                 (Client::Greedy, Ok(receipt)) if self.rng.u8(..8) == 0 => {
                     let real_cost = self.rng.u64(..=2 * cost);
                     self.debt += real_cost.saturating_sub(cost);
-                    receipt.settle(real_cost).await.unwrap();
+                    receipt
+                        .settle(receipt.usages()[0].limit().name(), real_cost)
+                        .await
+                        .unwrap();
                 }
                 _ => {}
             }

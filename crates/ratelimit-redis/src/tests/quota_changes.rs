@@ -86,14 +86,14 @@ on_both_stores! {
         let [old, new] = [100, 200].map(|count| limit(Quota::per_hour(count)));
         let receipt = rig.spend(&old, 80).await.into_result().unwrap();
         assert_eq!(rig.check(&new).await.remaining(), Some(119));
-        receipt.settle(30).await.unwrap();
+        receipt.settle(old.name(), 30).await.unwrap();
         assert_eq!([rig.remaining(&old).await, rig.remaining(&new).await], [69, 169]);
     }
 
     async fn debt_stays_with_the_quota_that_ran_it_up(rig) {
         for (old, new) in lowered() {
             let receipt = rig.at(0.0).check(&old).await.into_result().unwrap();
-            receipt.settle(30_000).await.unwrap();
+            receipt.settle(old.name(), 30_000).await.unwrap();
             assert_eq!(rig.check(&new).await.verdict(), later(secs(6)));
             assert_eq!(rig.check(&old).await.verdict(), later(millis(120_006)));
         }
@@ -139,7 +139,7 @@ async fn only_a_counter_that_has_met_two_quotas_has_a_second_key() {
         .unwrap()
         .into_result()
         .unwrap();
-    receipt.settle(30_000).await.unwrap();
+    receipt.settle(old.name(), 30_000).await.unwrap();
     assert!(limiter.check(&old, UID).await.unwrap().retry_after() > Some(secs(7_000)));
     assert_eq!(second_keys(), 0);
 

@@ -44,9 +44,12 @@ macro_rules! on_both_stores {
 pub(super) use on_both_stores;
 
 pub(super) fn settings() -> LimiterBuilder {
-    let builder = Limiter::builder().timeout(secs(30));
+    let builder = Limiter::builder().prefix("ratelimit").timeout(secs(30));
     // These tests look at every key in Redis.
-    builder.on_outage(OnOutage::Deny).sync_interval(None)
+    builder
+        .on_outage(OnOutage::Deny)
+        .sync_interval(None)
+        .instances(1)
 }
 
 impl Rig {

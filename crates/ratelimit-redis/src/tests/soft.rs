@@ -32,7 +32,7 @@ on_both_stores! {
             drop(rig.spend(&plan, 8).await);
             let first = rig.spend(&plan, 5).await.into_result().unwrap();
             let second = rig.spend(&plan, 4).await.into_result().unwrap();
-            second.settle(1).await.unwrap();
+            second.settle(second.usages()[0].limit().name(), 1).await.unwrap();
             assert_eq!(peek(&rig, &plan).await, (14, 4, 0), "{plan:?}");
             first.refund().await.unwrap();
             assert_eq!(peek(&rig, &plan).await, (9, 0, 1), "{plan:?}");
@@ -93,7 +93,7 @@ on_both_stores! {
 
     async fn a_settlement_past_an_enforced_limit_shows_as_overage(rig) {
         for api in each_rate(10) {
-            rig.check(&api).await.into_result().unwrap().settle(13).await.unwrap();
+            rig.check(&api).await.into_result().unwrap().settle(api.name(), 13).await.unwrap();
             assert_eq!(peek(&rig, &api).await, (13, 3, 0), "{api:?}");
         }
     }

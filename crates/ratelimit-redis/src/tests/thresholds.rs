@@ -112,8 +112,8 @@ on_both_stores! {
 
     async fn a_settlement_that_nobody_awaits_reports_a_threshold(rig) {
         let (watched, [api, _]) = (Watched::new(rig), each_period(10));
-        let mut receipt = watched.rig.check(&api).await.into_result().unwrap();
-        drop(receipt.split_off("api").unwrap().settle(9));
+        let receipt = watched.rig.check(&api).await.into_result().unwrap();
+        drop(receipt.settle("api", 9));
         assert_eq!(watched.events().await, ["ada api 75% 9"]);
     }
 

@@ -52,7 +52,7 @@ async fn a_cost_of_zero_is_refused_once_its_settlements_have_used_the_share() {
             .await
             .into_result()
             .unwrap()
-            .settle(60)
+            .settle("api", 60)
             .await
     };
     settle().await.unwrap();
@@ -152,6 +152,7 @@ async fn a_flood_of_uids_evicts_neither_a_refusal_nor_another_limit_s_views() {
     let is_known = |limit, uid| {
         let outage = Outage {
             instances: 1,
+            is_strict: true,
             age: secs(0),
         };
         let outcome = accounts.take_share(&take(limit, uid, 9).op, outage, false);

@@ -42,7 +42,7 @@ fn exercise(limiter: &Limiter, uid: &str) {
         block_on(limiter.reset(&limit, uid)).unwrap();
         let (first, second) = (take().unwrap(), take().unwrap());
         block_on(first.refund()).unwrap();
-        block_on(second.settle(2)).unwrap();
+        block_on(second.settle(limit.name(), 2)).unwrap();
         block_on(limiter.ban(&limit, uid)).unwrap();
         assert_eq!(check(limiter, &limit, uid), Outcome::Refused);
         block_on(limiter.unban(&limit, uid)).unwrap();

@@ -13,7 +13,7 @@ use crate::support::*;
 const KEY: &str = "ratelimit:1:{fleet}:processes";
 
 fn counting() -> LimiterBuilder {
-    patient().auto_instances()
+    patient()
 }
 
 /// How many processes the server counts, if any.
@@ -43,7 +43,7 @@ fn the_counted_number_divides_the_quota_in_an_outage() {
     let redis = Redis::start();
     let fleet = [(); 4].map(|()| connect(counting(), &redis.url()));
     let _other_prefix = connect(counting().prefix("other"), &redis.url());
-    let _uncounted = connect(patient().sync_interval(None), &redis.url());
+    let _uncounted = connect(patient().sync_interval(None).instances(1), &redis.url());
     wait_for_syncs(&redis, 4);
     redis.kill();
     for limiter in &fleet {

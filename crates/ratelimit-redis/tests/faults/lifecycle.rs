@@ -1,7 +1,9 @@
 //! The limiter's life is its own, not that of a runtime.
 
-use ratelimit_redis::{Limit, Quota};
-use test_servers::{Redis, wait_until};
+use std::time::Duration;
+
+use ratelimit_redis::{Limit, Limiter, Quota};
+use test_servers::{Proxy, Redis, wait_until};
 use tokio::runtime::Builder;
 
 use crate::support::*;
@@ -57,4 +59,40 @@ fn shutdown_returns_though_redis_is_frozen() {
     drop(held);
     let shutdown = async { tokio::time::timeout(10 * SHORT, limiter.shutdown()).await };
     assert!(block_on(shutdown).is_ok());
+}
+
+#[test]
+fn dropping_the_last_handle_delivers_refunds_and_releases_first() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port());
+    proxy.set_delay(Duration::from_millis(50));
+    let (limiter, other) = (
+        connect(patient(), &proxy.url()),
+        connect(patient(), &redis.url()),
+    );
+    let limits = [
+        hourly("api", 10),
+        Limit::new("slots", Quota::concurrency(1)),
+    ];
+    for limit in &limits {
+        drop(
+            block_on(limiter.check(limit, "uid"))
+                .unwrap()
+                .into_result()
+                .unwrap()
+                .refund(),
+        );
+    }
+    drop(limiter);
+    assert_eq!(limits.map(|limit| charged(&other, &limit, "uid")), [0, 0]);
+}
+
+#[test]
+fn a_limiter_on_redis_needs_a_prefix_and_a_way_to_know_the_number_of_processes() {
+    let url = "redis+unix:///no/such/redis.sock";
+    let error =
+        |builder: ratelimit_redis::LimiterBuilder| builder.redis(url).unwrap_err().to_string();
+    assert!(error(Limiter::builder()).contains("prefix = \"shop\""));
+    assert!(error(patient().sync_interval(None)).contains("instances = 4"));
+    assert!(Limiter::builder().sync_interval(None).memory().is_ok());
 }

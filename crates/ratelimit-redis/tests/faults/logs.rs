@@ -152,7 +152,7 @@ fn a_malformed_url_is_refused_without_repeating_its_password() {
         "redis+sentinel://:hunter2@127.0.0.1?sentinel_password=hunter2",
         "redis+unix://?pass=hunter2",
     ] {
-        let error = Limiter::redis(url).expect_err(url);
+        let error = Limiter::redis(url, "shop").expect_err(url);
         let told = format!("{error} {error:?}");
         assert!(!told.contains("hunter2"), "{url}: {told}");
     }
@@ -207,5 +207,100 @@ fn the_death_of_a_server_that_worked_is_not_blamed_on_tls() {
             error.contains("no answer") && !error.contains("TLS"),
             "{error}"
         );
+    });
+}
+
+#[test]
+fn a_shadow_in_a_flood_logs_once_a_minute_with_a_count() {
+    with_log(Level::INFO, || {
+        let clock = ratelimit_redis::ManualClock::new();
+        let limiter = Limiter::builder().clock(clock.clone()).memory().unwrap();
+        let shadow = hourly("trial", 0).shadow();
+        for _ in 0..2 {
+            (0..500).for_each(|_| {
+                assert!(
+                    block_on(limiter.check(&shadow, "ada"))
+                        .unwrap()
+                        .is_allowed()
+                )
+            });
+            clock.advance(std::time::Duration::from_secs(60));
+        }
+        let log = log();
+        let lines: Vec<_> = log
+            .lines()
+            .filter(|line| line.contains("a shadow would have refused"))
+            .collect();
+        assert!(
+            lines.len() == 2 && lines[0].contains("count=1 ") && lines[1].contains("count=500 "),
+            "{log}"
+        );
+    });
+}
+
+#[test]
+fn an_application_with_only_a_logger_gets_the_lines_and_no_span() {
+    struct Logger(std::sync::Mutex<Vec<String>>);
+    impl log::Log for Logger {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            self.0
+                .lock()
+                .unwrap()
+                .push(format!("{} {}", record.target(), record.args()));
+        }
+        fn flush(&self) {}
+    }
+    static LOGGER: Logger = Logger(std::sync::Mutex::new(Vec::new()));
+    in_own_process(|| {
+        log::set_logger(&LOGGER).unwrap();
+        log::set_max_level(log::LevelFilter::Info);
+        let limiter = patient().redis(dead_redis().url()).unwrap();
+        assert!(
+            block_on(limiter.check(&hourly("api", 1), "ada"))
+                .unwrap()
+                .is_degraded()
+        );
+        let has = |text| {
+            LOGGER
+                .0
+                .lock()
+                .unwrap()
+                .iter()
+                .any(|line| line.contains(text))
+        };
+        test_servers::wait_until("the outage is logged", || {
+            has("ratelimit_redis Redis outage began")
+        });
+        assert!(!has("ratelimit.check"));
+    });
+}
+
+#[test]
+fn a_check_that_waits_has_a_span_with_no_uid() {
+    in_own_process(|| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let subscriber = tracing_subscriber::fmt()
+            .with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE);
+        subscriber
+            .with_writer(std::sync::Arc::new(file.reopen().unwrap()))
+            .init();
+        let redis = Redis::start();
+        for limiter in [Limiter::memory(), connect(patient(), &redis.url())] {
+            assert!(
+                block_on(limiter.check(&hourly("api", 1), "ada@example.com"))
+                    .unwrap()
+                    .is_allowed()
+            );
+        }
+        let log = std::fs::read_to_string(file).unwrap();
+        assert_eq!(
+            log.matches("ratelimit.check{rules=\"api\"}").count(),
+            1,
+            "{log}"
+        );
+        assert!(!log.contains("ada@"), "{log}");
     });
 }

@@ -133,7 +133,7 @@ fn a_process_that_was_frozen_adds_what_only_it_knows_and_undoes_nothing() {
 /// A Redis in which the first `entries` addresses are blocked or have an override, and so has `acme`.
 fn filled(entries: usize) -> (Redis, Limit) {
     let redis = Redis::start();
-    let operator = connect(patient().sync_interval(None), &redis.url());
+    let operator = connect(patient().sync_interval(None).instances(1), &redis.url());
     let strict = hourly("api", 2).ban(Ban::lasting(24 * HOUR).after(1, HOUR));
     in_bulk(1..entries, async |n| match n % 2 {
         0 => operator.block(address(n), None).await.unwrap(),
@@ -190,7 +190,10 @@ fn measure_the_spread_of_a_hundred_thousand() {
     proxy.set_delay(Duration::from_millis(1));
     let (start, new) = (
         Instant::now(),
-        Limiter::builder().redis(proxy.url()).unwrap(),
+        Limiter::builder()
+            .prefix("ratelimit")
+            .redis(proxy.url())
+            .unwrap(),
     );
     assert_eq!(count(&new, &strict, "acme"), 1_000);
     eprintln!("a new process loads them in {:?}", start.elapsed());

@@ -50,7 +50,7 @@ pub(crate) fn assert_fleet_is_seen(url: &str) {
     burst(&fleet, &limit, "ada", 10);
     burst(&fleet, &limit, "bob", 2);
 
-    let reader = connect(patient().sync_interval(None), url);
+    let reader = connect(patient().sync_interval(None).instances(1), url);
     let top = top_with(&reader, &limit, 24, 15);
     let counts = |entries: &[TopEntry]| -> Vec<_> {
         assert!(
@@ -223,10 +223,13 @@ fn a_process_that_shuts_down_leaves_status_and_its_last_checks_stay_in_top() {
     burst(from_ref(&limiter), &limit, "ada", 3);
     block_on(limiter.shutdown());
 
-    let reader = connect(patient().sync_interval(None), &redis.url());
+    let reader = connect(patient().sync_interval(None).instances(1), &redis.url());
     assert_eq!(block_on(reader.top()).unwrap()[0].refusals(), 2);
     assert!(block_on(reader.status()).unwrap().processes().is_empty());
-    let other = connect(patient().sync_interval(None).prefix("other"), &redis.url());
+    let other = connect(
+        patient().sync_interval(None).instances(1).prefix("other"),
+        &redis.url(),
+    );
     assert!(block_on(other.top()).unwrap().is_empty());
 }
 

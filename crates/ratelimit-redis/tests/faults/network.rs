@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// The reply that is dropped must be a check's.
 fn without_sync() -> LimiterBuilder {
-    patient().sync_interval(None)
+    patient().sync_interval(None).instances(1)
 }
 
 #[test]

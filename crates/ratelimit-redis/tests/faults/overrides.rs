@@ -140,7 +140,10 @@ fn an_unlimited_uid_is_neither_refused_nor_counted_but_keeps_its_other_limits() 
             (names, decision.remaining()),
             (vec!["api", "team"], Some(1))
         );
-        block_on(decision.into_result().unwrap().settle(20)).unwrap();
+        let receipt = decision.into_result().unwrap();
+        for name in ["api", "team"] {
+            block_on(receipt.settle(name, 20)).unwrap();
+        }
         assert!(!block_on(limiter.check_all(both)).unwrap().is_allowed());
 
         block_on(limiter.clear_override(&api, "ada")).unwrap();
@@ -465,7 +468,7 @@ fn operators_who_act_at_once_lose_nothing() {
 #[test]
 fn a_hundred_thousand_fit_and_a_change_does_not_reload_them() {
     let redis = Redis::start();
-    let operator = connect(patient().sync_interval(None), &redis.url());
+    let operator = connect(patient().sync_interval(None).instances(1), &redis.url());
     let api = hourly("api", 5);
     in_bulk(0..MOST / 2, async |n| {
         operator.block(address(n), None).await.unwrap();
@@ -511,7 +514,8 @@ fn a_hundred_thousand_fit_and_a_change_does_not_reload_them() {
 #[test]
 fn a_process_with_no_sync_applies_its_own_changes_and_can_load_the_rest() {
     let redis = Redis::start();
-    let [own, other] = [(); 2].map(|()| connect(patient().sync_interval(None), &redis.url()));
+    let [own, other] =
+        [(); 2].map(|()| connect(patient().sync_interval(None).instances(1), &redis.url()));
     block_on(other.block("192.0.2.1", None)).unwrap();
     block_on(own.block("192.0.2.2", None)).unwrap();
     assert!(is_blocked(&own, "192.0.2.2") && !is_blocked(&own, "192.0.2.1"));

@@ -27,7 +27,7 @@ fn assert_reads_all(limiter: &Limiter) {
 #[test]
 fn peeks_at_many_uids_take_one_call() {
     let redis = Redis::start();
-    let limiter = connect(patient().sync_interval(None), &redis.url());
+    let limiter = connect(patient().sync_interval(None).instances(1), &redis.url());
     spend(&limiter);
     redis.run("CONFIG RESETSTAT");
     assert!(block_on(limiter.peek_all([])).unwrap().is_empty());

@@ -106,7 +106,7 @@ fn a_connection_closed_while_idle_degrades_nothing() {
 
 /// Runs a load through a spell in which Redis answers, but with errors. Nothing is then in doubt.
 fn refuses_writes_for_a_spell(redis: &Redis, begin: &str, end: &str) {
-    let fleet = fleet(patient(), &redis.url());
+    let fleet = fleet(patient().instances(2), &redis.url());
     let load = Load::start(&fleet, "uid");
     redis.run(begin);
     load.wait_for(Tally::degraded);
@@ -123,7 +123,7 @@ fn assert_stays_in_outage(fleet: &[Limiter], load: &Load) {
     for limiter in fleet {
         assert!(block_on(limiter.ready()).is_err());
         let tally = burst(std::slice::from_ref(limiter), &fresh(10), "uid", 50);
-        assert_eq!((tally.allowed_degraded, tally.refused_degraded), (10, 40));
+        assert_eq!((tally.allowed_degraded, tally.refused_degraded), (5, 45));
     }
     assert_eq!(load.tally().allowed, allowed);
 }
@@ -170,7 +170,7 @@ fn a_loading_server_is_an_outage() {
     let script = "for _ = 1, 30000 do redis.call('INCR', 'filler') end";
     let fill = redis::cmd("EVAL").arg(script).arg(0).take();
     fill.exec(&mut redis.connection()).unwrap();
-    let fleet = fleet(patient(), &redis.url());
+    let fleet = fleet(patient().instances(2), &redis.url());
     let limit = hourly("api", 100);
     assert_eq!(burst(&fleet, &limit, "uid", 20).allowed, 40);
 

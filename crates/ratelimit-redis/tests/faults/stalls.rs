@@ -74,6 +74,7 @@ fn a_check_that_is_answered_too_late_gets_the_outage_answer_and_a_log_line() {
         let redis = Redis::start();
         let proxy = Proxy::to(redis.port());
         let builder = Limiter::builder()
+            .prefix("ratelimit")
             .timeout(4 * SHORT)
             .on_outage(OnOutage::Allow);
         let fleet = [connect(builder, &proxy.url())];

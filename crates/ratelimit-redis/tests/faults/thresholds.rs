@@ -77,7 +77,7 @@ fn the_counts_of_an_outage_report_nothing() {
     let limiters = [events.of(impatient()).redis(redis.url()).unwrap()];
     let first = block_on(limiters[0].check(&plan(10), "acme")).unwrap();
     assert_eq!(first.usages()[0].used(), None);
-    block_on(first.into_result().unwrap().settle(9)).unwrap();
+    block_on(first.into_result().unwrap().settle("plan", 9)).unwrap();
     assert_eq!(
         check(&limiters[0], &plan(10), "acme"),
         Outcome::AllowedDegraded

@@ -32,7 +32,7 @@ fn the_bound_holds_on_every_topology() {
     for url in [cluster.url(), group.url(), proxy.url()] {
         let (fleet, limit) = (fleet(one_of_two(), &url), tolerant());
         for uid in ["ada", "bo", "cy"] {
-            on_credit(&fleet[0], Check::new(&limit, uid));
+            _ = on_credit(&fleet[0], Check::new(&limit, uid));
             let rounds = (0..30).map(|_| burst(&fleet, &limit, uid, 20).allowed);
             let allowed = 1 + rounds.sum::<u64>();
             assert!((1_000..=1_050).contains(&allowed), "{allowed} on {url}");
@@ -44,9 +44,9 @@ fn the_bound_holds_on_every_topology() {
 fn a_peek_and_a_reset_come_behind_what_is_owed() {
     let (redis, limit) = (Redis::start(), tolerant());
     let limiter = connect(one_of_two(), &redis.url());
-    on_credit(&limiter, Check::new(&limit, "ada").cost(3));
+    _ = on_credit(&limiter, Check::new(&limit, "ada").cost(3));
     assert_eq!(charged(&limiter, &limit, "ada"), 3);
-    on_credit(&limiter, Check::new(&limit, "ada").cost(3));
+    _ = on_credit(&limiter, Check::new(&limit, "ada").cost(3));
     block_on(limiter.reset(&limit, "ada")).unwrap();
     block_on(limiter.shutdown());
     assert_eq!(charged(&limiter, &limit, "ada"), 0);
@@ -59,8 +59,8 @@ fn settling_works_before_and_after_the_charge() {
     let bucket = Limit::new("api", Quota::token_bucket(1_000, 9_000 * HOUR)).tolerance(5.0);
     for limit in [tolerant(), bucket] {
         let take = || on_credit(&limiter, Check::new(&limit, "ada").cost(5));
-        let (early, late, dear) = (take(), take(), || take().settle(100));
-        block_on(early.settle(1)).unwrap();
+        let (early, late, dear) = (take(), take(), || take().settle("api", 100));
+        block_on(early.settle("api", 1)).unwrap();
         assert_eq!(charged(&limiter, &limit, "ada"), 6);
         block_on(late.refund()).unwrap();
         block_on(dear()).unwrap();
@@ -74,7 +74,7 @@ fn what_is_owed_arrives_by_itself_at_shutdown_or_when_the_limiter_is_dropped() {
     let observer = connect(patient(), &redis.url());
     let owing = |uid| {
         let limiter = connect(one_of_two(), &redis.url());
-        on_credit(&limiter, Check::new(&limit, uid));
+        _ = on_credit(&limiter, Check::new(&limit, uid));
         limiter
     };
     block_on(owing("shut down").shutdown());
@@ -93,7 +93,7 @@ fn an_outage_starts_from_what_the_charges_have_found() {
     block_on(fleet[1].check_all([Check::new(&limit, "ada").cost(1_000)]))
         .map(drop)
         .unwrap();
-    on_credit(&fleet[0], Check::new(&limit, "ada").cost(20));
+    _ = on_credit(&fleet[0], Check::new(&limit, "ada").cost(20));
     wait_until("the charge is answered", || {
         check(&fleet[0], &limit, "ada") == Outcome::Refused
     });
@@ -126,7 +126,7 @@ fn a_settled_shortfall_stops_further_credit_as_it_would_stop_exact_checks() {
         let mut admitted = 0;
         while let Ok(receipt) = block_on(limiter.check(&limit, uid)).unwrap().into_result() {
             admitted += 1;
-            let settlement = receipt.settle(200);
+            let settlement = receipt.settle("api", 200);
             if is_awaited {
                 block_on(settlement).unwrap();
             }

@@ -67,7 +67,7 @@ impl Job<'_> {
         if !self.work.uses_redis() {
             return Ok(Limiter::memory());
         }
-        let mut builder = Limiter::builder().timeout(TIMEOUT);
+        let mut builder = Limiter::builder().prefix("ratelimit").timeout(TIMEOUT);
         // Only a 503 tells an outage's answer from the others that are made in the process.
         if self.work != Work::Exact {
             builder = builder.on_outage(OnOutage::Deny);

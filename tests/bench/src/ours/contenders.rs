@@ -64,7 +64,7 @@ pub async fn limiter(variant: Variant, endpoint: &Endpoint) -> Result<Limiter> {
     if matches!(endpoint, Endpoint::Memory) {
         return Ok(Limiter::memory());
     }
-    let mut builder = Limiter::builder();
+    let mut builder = Limiter::builder().prefix("ratelimit");
     if variant == Variant::NoSync {
         builder = builder.sync_interval(None);
     }

@@ -14,7 +14,7 @@ use std::{
 use foldhash::{HashMap, quality::FixedState};
 use ratelimit_http::{
     Algorithm, Gate, ManualClock, Policy, Quota,
-    internal::{MAX_AMOUNT, RuleSummary, admit, evictions, with_rules},
+    internal::{Internals, MAX_AMOUNT, RuleSummary, admit, with_rules},
 };
 
 use super::{bucket::BucketNeed, own_burst, share::Share, with_count};
@@ -138,7 +138,7 @@ fn sorted_charges(
         })
     })?;
     sorter.end_log().map_err(temporary_file_failure)?;
-    Ok((sorter.finish(), evictions(gate.limiter()) == 0))
+    Ok((sorter.finish(), Internals(gate.limiter()).evictions() == 0))
 }
 
 impl Charge {

@@ -1,16 +1,15 @@
 //! Settings that are valid, but that never apply or are unlikely to be meant.
 //!
-//! None is an error, so that a policy that once loaded still does, and so that a quota can be
-//! lowered in a hurry.
+//! None is an error, since each can be meant, as when a rule is narrowed or a quota lowered in a hurry.
 
 mod reveal;
 mod routes;
 mod rule;
-mod text;
+
 mod tolerance;
 
 use super::CompiledPolicy;
-use crate::{Policy, client_ip::Trust};
+use crate::Policy;
 
 /// A setting that is valid, but unlikely to do what was meant.
 #[derive(Debug)]
@@ -30,7 +29,7 @@ pub(crate) fn warnings(policy: &Policy, compiled: &CompiledPolicy) -> Vec<Warnin
                 .map(|message| Warning { rule, message }),
         );
     };
-    add(None, shared_settings(policy, compiled));
+    add(None, shared_settings(compiled));
     for (index, (rule, compiled_rule)) in policy.rules.iter().zip(&compiled.rules).enumerate() {
         add(
             Some(index),
@@ -43,22 +42,8 @@ pub(crate) fn warnings(policy: &Policy, compiled: &CompiledPolicy) -> Vec<Warnin
     warnings
 }
 
-fn shared_settings(policy: &Policy, compiled: &CompiledPolicy) -> Vec<String> {
+fn shared_settings(compiled: &CompiledPolicy) -> Vec<String> {
     let mut messages = Vec::new();
-    if let Trust::Ranges(trusted) = &compiled.proxies.trust {
-        if let Some(range) = trusted.whole_families().next() {
-            messages.push(format!(
-                "`trusted_proxies` covers {range}, so a client can choose its own address; list your proxies' ranges, or set `trusted_hops` instead"
-            ));
-        }
-        if let Some(header) = &policy.client_ip_header
-            && trusted.is_empty()
-        {
-            messages.push(format!(
-                "the `client_ip_header` {header:?} is never read, since no proxy is trusted; set `trusted_proxies` or `trusted_hops`"
-            ));
-        }
-    }
     if let Some(range) = compiled.exempt.whole_families().next() {
         messages.push(format!(
             "`exempt` covers {range}, so no rule applies to any such client; list narrower ranges"
@@ -69,11 +54,5 @@ fn shared_settings(policy: &Policy, compiled: &CompiledPolicy) -> Vec<String> {
             "`block` covers {range}, so every such client gets a 403, even an exempt one; list narrower ranges"
         ));
     }
-    messages.extend(
-        policy
-            .except
-            .iter()
-            .filter_map(|text| routes::check_spelling(text)),
-    );
     messages
 }

@@ -1,6 +1,5 @@
 //! Routes that no request is likely to meet.
 
-use super::text::flaw;
 use crate::{
     Rule,
     route::{Route, RouteMap},
@@ -8,10 +7,7 @@ use crate::{
 
 /// `exceptions` are the policy's and the rule's own.
 pub(super) fn check(rule: &Rule, exceptions: [&RouteMap<()>; 2]) -> Vec<String> {
-    let mut messages: Vec<_> = rule
-        .route_texts()
-        .filter_map(|text| check_spelling(text))
-        .collect();
+    let mut messages = Vec::new();
     if rule.uid.is_app() {
         return messages;
     }
@@ -40,28 +36,4 @@ pub(super) fn check(rule: &Rule, exceptions: [&RouteMap<()>; 2]) -> Vec<String> 
         }
     }
     messages
-}
-
-/// Finds another router's syntax, which is matched here as plain text.
-pub(super) fn check_spelling(route: &str) -> Option<String> {
-    let segment_flaw = |segment: &str| {
-        let remedy = if segment.contains(['<', '>', '[', ']']) || segment == "..." {
-            "write a parameter as {id}, or the rest of a path as {*rest}"
-        } else if segment.contains(['^', '\\', '|'])
-            || segment.contains(".+")
-            || segment.starts_with('(')
-            || segment.ends_with('$')
-        {
-            "a route is no regular expression, so write a parameter as {id}"
-        } else if segment.ends_with([',', ';']) {
-            "list each route in quotes of its own"
-        } else if matches!(segment, "." | "..") {
-            "write the path that it leads to"
-        } else {
-            return None;
-        };
-        Some(format!("matches {segment:?} only as plain text; {remedy}"))
-    };
-    let flaw = flaw(route).or_else(|| route.trim().split('/').skip(1).find_map(segment_flaw))?;
-    Some(format!("the route {route:?} {flaw}"))
 }

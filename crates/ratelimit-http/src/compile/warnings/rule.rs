@@ -1,12 +1,12 @@
 //! A rule's uid, conditions, tiers and costs, where they have no effect.
 
-use super::text::flaw;
 use crate::{
     Rule,
     caller::ANONYMOUS,
     compile::{
         CompiledRule,
         conditions::{Accepted, CompiledCondition},
+        text::flaw,
     },
     condition::Effect,
     rule::Cost,
@@ -107,17 +107,10 @@ fn excludes_every_request(
 }
 
 fn check_tiers(rule: &Rule, messages: &mut Vec<String>) {
-    let has_anonymous = rule.tiers.iter().any(|(name, _)| name == ANONYMOUS);
     for (name, quota) in &rule.tiers {
-        let flaw = if name == ANONYMOUS {
+        let flaw = if name.trim().eq_ignore_ascii_case(ANONYMOUS) {
             let is_unreachable = quota.is_some() && uid_needs(rule, &Source::Caller);
             is_unreachable.then(|| "is for requests with no caller, and those have no uid here; add a fallback, as in uid = [\"caller\", \"ip\"]".into())
-        } else if name.trim().eq_ignore_ascii_case(ANONYMOUS) && !has_anonymous {
-            Some(format!(
-                "does not apply to requests with no caller; write {ANONYMOUS:?}"
-            ))
-        } else if name.trim() != name {
-            Some("starts or ends with a space; remove it".into())
         } else if name.contains(['*', ',']) {
             Some("is compared whole; list each tier by its own name, and any other gets the rule's quota".into())
         } else {

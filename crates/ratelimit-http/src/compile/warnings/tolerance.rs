@@ -10,11 +10,7 @@ pub(super) fn check(rule: &Rule, policy: &Policy) -> Vec<String> {
     let Some(percent) = rule.options.nonzero_tolerance() else {
         return Vec::new();
     };
-    let Some(processes) = least_processes(policy) else {
-        return vec![
-            "the tolerance has no effect, since the sync is off and nothing tells how many processes share it; set `instances`, or turn `sync_interval` on".into(),
-        ];
-    };
+    let processes = least_processes(policy);
     let least_cost = match rule.cost {
         Cost::Fixed(cost) => (rule.route_costs.iter()).fold(cost, |least, own| least.min(own.1)),
         Cost::Computed(_) => 1,
@@ -38,12 +34,12 @@ pub(super) fn check(rule: &Rule, policy: &Policy) -> Vec<String> {
         .collect()
 }
 
-/// How many processes share a tolerance, at least. There is none if they have no way to know.
+/// How many processes share a tolerance, at least.
 #[cfg_attr(not(feature = "policy-file"), expect(unused_variables))]
-fn least_processes(policy: &Policy) -> Option<u32> {
+fn least_processes(policy: &Policy) -> u32 {
     #[cfg(feature = "policy-file")]
     if let Some(origin) = &policy.origin {
         return origin.least_processes();
     }
-    Some(1)
+    1
 }

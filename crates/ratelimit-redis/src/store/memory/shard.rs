@@ -3,6 +3,7 @@
 use ratelimit_core::{
     Quota,
     engine::{Account, FOREVER, Micros, Outcome, Terms},
+    internal::Share,
 };
 
 use crate::{
@@ -17,8 +18,8 @@ const SWEEP_INTERVAL: u8 = 16;
 #[derive(Clone, Copy)]
 pub(crate) struct Run {
     pub(crate) now: Micros,
-    /// Each quota is divided by this.
-    pub(crate) instances: u32,
+    /// The part of each quota that applies.
+    pub(crate) share: Share,
     /// Whether the parts of the request that were decided elsewhere fit.
     pub(crate) others_fit: bool,
     /// Whether a wait queue may use its limit's overdraft.
@@ -125,7 +126,7 @@ impl Run {
     pub(crate) fn whole_quota(now: Micros) -> Self {
         Self {
             now,
-            instances: 1,
+            share: Share::WHOLE,
             others_fit: true,
             may_book: true,
         }
@@ -148,8 +149,8 @@ impl Run {
     fn with_terms<T>(self, op: &Op, use_terms: impl FnOnce(Terms<'_>) -> T) -> T {
         let share: Quota;
         let mut quota = op.limit.quota();
-        if self.instances > 1 {
-            share = quota.share(self.instances.into());
+        if !self.share.is_whole() {
+            share = quota.share(self.share);
             quota = &share;
         }
         use_terms(Terms {

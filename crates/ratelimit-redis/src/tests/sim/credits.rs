@@ -78,9 +78,9 @@ fn the_credit_is_divided_by_the_greater_of_the_counted_and_the_set_number() {
 }
 
 #[test]
-fn without_a_sync_only_a_set_number_gives_credit() {
+fn without_a_sync_the_stated_number_shares_the_credit() {
     let limits = [tolerant("api")];
-    for (instances, expected) in [(1, 0), (4, 25)] {
+    for (instances, expected) in [(1, 100), (4, 25)] {
         let settings = Limiter::builder().sync_interval(None).instances(instances);
         let mut world = fleet(1, &settings, &limits);
         assert_eq!(credit(&mut world, 0, &limits[0], "ada"), expected);
@@ -163,7 +163,7 @@ fn a_request_is_local_only_if_all_its_limits_are() {
 fn a_refund_arrives_whether_its_charge_is_owed_in_flight_or_counted() {
     let limits = [tolerant("api")];
     let mut world = fleet(1, &Limiter::builder(), &limits);
-    let settle = |decision: Decision| drop(decision.into_result().unwrap().settle(7));
+    let settle = |decision: Decision| drop(decision.into_result().unwrap().settle("api", 7));
     for (uid, cost, millis) in [("owed", 10, 0), ("sent", 60, 1), ("counted", 10, 1_500)] {
         let check = Check::new(&limits[0], uid).cost(cost);
         world.check_then(0, &[check], Duration::from_millis(millis), settle);

@@ -153,13 +153,14 @@ fn run(seed: u64, limits: &[Limit; 2], seen: &Seen) {
             .filter(|(_, step)| matches!(step, Step::Fault(_)))
     };
     let case = || format!("in seed {seed}, with {:?}", faults().collect::<Vec<_>>());
-    let [api, slots] = limits;
+    let ([api, slots], is_strict) = (limits, seed.is_multiple_of(2));
 
     let mut world = World::new(seed, schedule.shards, limits);
     for _ in 0..schedule.processes {
-        let settings = Limiter::builder()
-            .auto_instances()
-            .on_outage(schedule.on_outage);
+        let mut settings = Limiter::builder().on_outage(schedule.on_outage);
+        if is_strict {
+            settings = settings.instances(schedule.processes as u32);
+        }
         let delay = world.rng.u64(..3 * MILLI);
         world.start(settings, delay);
     }
@@ -244,7 +245,13 @@ fn run(seed: u64, limits: &[Limit; 2], seen: &Seen) {
         let shared = answers
             .iter()
             .filter(|answer| works[answer.number] == Work::Shared);
-        assert_bound(&world, &shared.copied().collect::<Vec<_>>(), seen, &case);
+        assert_bound(
+            &world,
+            is_strict,
+            &shared.copied().collect::<Vec<_>>(),
+            seen,
+            &case,
+        );
     }
 
     // A shard that nothing was sent to may still be silent, which its next check finds out.
@@ -266,15 +273,26 @@ fn run(seed: u64, limits: &[Limit; 2], seen: &Seen) {
     assert_eq!(free, SLOTS, "a slot was not released {}", case());
 }
 
-/// Redis admits one quota, and the local shares together one more. A process that Redis has refused
-/// admits nothing after that.
-fn assert_bound(world: &World, answers: &[Answered], seen: &Seen, case: &dyn Fn() -> String) {
+/// Redis admits one quota, and the local shares together one more, or under two unless they are
+/// strict. A process that Redis has refused admits nothing after that.
+fn assert_bound(
+    world: &World,
+    is_strict: bool,
+    answers: &[Answered],
+    seen: &Seen,
+    case: &dyn Fn() -> String,
+) {
     for is_degraded in [false, true] {
         let admitted = answers
             .iter()
             .filter(|a| a.is_allowed && a.is_degraded == is_degraded);
         assert!(
-            admitted.count() as u64 <= QUOTA,
+            admitted.count() as u64
+                <= if is_degraded && !is_strict {
+                    2 * QUOTA - 1
+                } else {
+                    QUOTA
+                },
             "past the bound {}",
             case()
         );

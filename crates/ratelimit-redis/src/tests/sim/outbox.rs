@@ -65,8 +65,10 @@ fn run(seed: u64, limits: &[Limit; 3], seen: &Seen) {
             _ => None,
         };
         fault.into_iter().for_each(|fault| world.inject(fault));
-        let settle =
-            move |decision: Decision| drop(decision.into_result().unwrap().settle(real_cost));
+        let name = limit.name().to_owned();
+        let settle = move |decision: Decision| {
+            drop(decision.into_result().unwrap().settle(&name, real_cost))
+        };
         let check = Check::new(limit, &uid).cost(COST);
         let number = world.check_then(0, &[check], Duration::from_micros(length), settle);
         requests.push((number, uid, limit, real_cost));

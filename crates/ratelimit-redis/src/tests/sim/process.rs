@@ -102,7 +102,7 @@ impl Process {
         } else {
             "redis://redis:1"
         };
-        let (scripts, timeout) = (Scripts::new("ratelimit"), settings.timeout);
+        let (scripts, timeout) = (Scripts::new("ratelimit"), settings.settings.timeout);
         let simulation = Simulation::new(url, timeout, scripts, executor.clone()).unwrap();
         let store = Store::Redis(Redis(simulation.network.clone()));
         Self {

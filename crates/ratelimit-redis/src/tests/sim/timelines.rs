@@ -127,9 +127,101 @@ fn a_check_that_expires_in_the_queue_is_overloaded_except_under_allow() {
     }
 }
 
+/// Sends `count` checks to one process, `step` apart, and returns how many were allowed.
+fn load_one(world: &mut World, process: usize, check: Check<'_>, count: u64, step: u64) -> usize {
+    let first = world.checks_started();
+    for _ in 0..count {
+        world.check(process, &[check]);
+        world.run_for(step);
+    }
+    world.run_for(15 * MILLI);
+    let answers = world.answers().into_iter();
+    answers
+        .filter(|answer| answer.number >= first && answer.is_allowed)
+        .count()
+}
+
+fn begin_outage(world: &mut World) {
+    world.run_for(20 * MILLI);
+    world.inject(Fault::Down(0, 600 * SECOND));
+    world.run_for(SECOND);
+}
+
+#[test]
+fn in_an_outage_a_client_that_keeps_to_one_process_keeps_what_it_had_left() {
+    for limit in [api(100), Limit::new("api", Quota::per_day(100))] {
+        for (settings, kept) in [
+            (Limiter::builder(), 70),
+            (Limiter::builder().instances(4), 17),
+        ] {
+            let mut world = fleet(4, &settings, &limit);
+            assert_eq!(
+                load_one(&mut world, 0, Check::new(&limit, "loyal"), 30, MILLI),
+                30
+            );
+            assert_eq!(
+                allowed(&load(&mut world, &limit, "spread", 10 * MILLI, 50 * MILLI)),
+                20
+            );
+            begin_outage(&mut world);
+            assert_eq!(
+                load_one(&mut world, 0, Check::new(&limit, "loyal"), 200, MILLI),
+                kept
+            );
+            assert_eq!(
+                allowed(&load(&mut world, &limit, "spread", MILLI, 200 * MILLI)),
+                80
+            );
+            assert_eq!(
+                allowed(&load(&mut world, &limit, "new", MILLI, 200 * MILLI)),
+                100
+            );
+        }
+    }
+}
+
+#[test]
+fn in_an_outage_a_steady_client_of_one_process_keeps_its_pace() {
+    let api = Limit::new("api", Quota::per_second(100));
+    let mut world = fleet(4, &Limiter::builder(), &api);
+    let check = Check::new(&api, "ada");
+    assert_eq!(load_one(&mut world, 0, check, 250, 20 * MILLI), 250);
+    world.inject(Fault::Down(0, 600 * SECOND));
+    assert_eq!(load_one(&mut world, 0, check, 500, 20 * MILLI), 500);
+}
+
+#[test]
+fn a_client_that_moves_from_process_to_process_gets_under_two_quotas_in_an_outage() {
+    let api = api(1_000);
+    let mut world = fleet(4, &Limiter::builder(), &api);
+    for (process, count) in [1, 4, 16, 64].into_iter().enumerate() {
+        load_one(
+            &mut world,
+            process,
+            Check::new(&api, "ada"),
+            count,
+            10 * MILLI,
+        );
+    }
+    begin_outage(&mut world);
+    let admitted = allowed(&load(&mut world, &api, "ada", MILLI, 1_100 * MILLI));
+    assert!((915..2_000 - 85).contains(&admitted), "{admitted}");
+}
+
+#[test]
+fn in_an_outage_a_large_fleet_still_serves_a_light_user() {
+    let api = api(100);
+    let mut world = fleet(25, &Limiter::builder(), &api);
+    begin_outage(&mut world);
+    assert_eq!(
+        load_one(&mut world, 0, Check::new(&api, "ada"), 50, MILLI),
+        10
+    );
+}
+
 #[test]
 fn the_outage_bound_follows_the_fleet_as_it_scales() {
-    let (api, settings) = (api(120), Limiter::builder().auto_instances());
+    let (api, settings) = (api(120), Limiter::builder());
     let mut world = fleet(2, &settings, &api);
     let admitted_in_outage = |world: &mut World, uid| {
         world.inject(Fault::Down(0, 10 * SECOND));

@@ -34,11 +34,13 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
 /// A builder whose timeout no healthy server reaches.
 pub(crate) fn patient() -> LimiterBuilder {
     // Redis 6.2 holds calls for ten seconds in a planned Cluster failover.
-    Limiter::builder().timeout(Duration::from_secs(20))
+    Limiter::builder()
+        .prefix("ratelimit")
+        .timeout(Duration::from_secs(20))
 }
 
 pub(crate) fn impatient() -> LimiterBuilder {
-    Limiter::builder().timeout(SHORT)
+    Limiter::builder().prefix("ratelimit").timeout(SHORT)
 }
 
 /// A limiter that has reached Redis.

@@ -32,3 +32,29 @@ pub(super) fn flaw(text: &str) -> Option<String> {
         None
     }
 }
+
+/// Finds another router's syntax, which would be matched here as plain text.
+pub(super) fn route_flaw(route: &str) -> Option<String> {
+    let segment_flaw = |segment: &str| {
+        let remedy = if segment.contains(['<', '>', '[', ']']) || segment == "..." {
+            "write a parameter as {id}, or the rest of a path as {*rest}"
+        } else if segment.contains(['^', '\\', '|'])
+            || segment.contains(".+")
+            || segment.starts_with('(')
+            || segment.ends_with('$')
+        {
+            "a route is no regular expression, so write a parameter as {id}"
+        } else if segment.ends_with([',', ';']) {
+            "list each route in quotes of its own"
+        } else if matches!(segment, "." | "..") {
+            "write the path that it leads to"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "would match {segment:?} only as plain text; {remedy}. If the path has such a character, write its percent escape"
+        ))
+    };
+    let flaw = flaw(route).or_else(|| route.trim().split('/').skip(1).find_map(segment_flaw))?;
+    Some(format!("the route {route:?} {flaw}"))
+}

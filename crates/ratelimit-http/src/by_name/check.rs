@@ -1,0 +1,116 @@
+use std::{fmt, pin::Pin};
+
+use ratelimit_redis::internal::invalid;
+
+use super::Named;
+use crate::{AdmissionInfo, RejectionInfo, admit::outcome, charges::LayerCharges};
+
+const MAX_RULES: usize = 10_000;
+
+/// A handler's check of one or more rules, from `Admission::check`. Await it.
+///
+/// Either every rule is charged, or none. The charges then count as the middleware's do: they are in
+/// the response's headers and in [`usages`](AdmissionInfo::usages), you can
+/// [settle](AdmissionInfo::settle) them, and their slots last until the response ends.
+#[must_use = "a check does nothing until it is awaited"]
+pub struct RuleCheck<'a, E> {
+    admission: &'a AdmissionInfo,
+    earlier: Vec<Named<'a>>,
+    last: Named<'a>,
+    reject: Box<dyn FnOnce(RejectionInfo) -> E + Send + 'a>,
+}
+
+impl<'a, E> RuleCheck<'a, E> {
+    #[doc(hidden)]
+    pub fn new(
+        admission: &'a AdmissionInfo,
+        rule: &'a str,
+        reject: impl FnOnce(RejectionInfo) -> E + Send + 'a,
+    ) -> Self {
+        Self {
+            admission,
+            earlier: Vec::new(),
+            last: Named {
+                rule,
+                uid: None,
+                cost: None,
+            },
+            reject: Box::new(reject),
+        }
+    }
+
+    /// Sets the cost for the rule that was named last, in place of the rule's own.
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.last.cost = Some(cost);
+        self
+    }
+
+    /// Sets the uid for the rule that was named last, in place of the one that the rule finds in the
+    /// request. An empty one is a 400.
+    pub fn uid(mut self, uid: impl AsRef<[u8]>) -> Self {
+        self.last.uid = Some(uid.as_ref().into());
+        self
+    }
+
+    /// Adds another rule of the same policy, up to 10,000 in all.
+    pub fn and(mut self, rule: &'a str) -> Self {
+        let next = Named {
+            rule,
+            uid: None,
+            cost: None,
+        };
+        self.earlier.push(std::mem::replace(&mut self.last, next));
+        self
+    }
+}
+
+impl<'a, E: 'a> IntoFuture for RuleCheck<'a, E> {
+    type Output = Result<(), E>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self {
+            admission,
+            earlier: mut named,
+            last,
+            reject,
+        } = self;
+        let rule = last.rule;
+        named.push(last);
+        Box::pin(async move {
+            let has_rule = |layer: &&LayerCharges| layer.rules.policy.rule(rule).is_some();
+            let layer = admission.0.layers().find(has_rule).unwrap_or(&admission.0);
+            let checked = check(layer, &named).await;
+            checked.map_err(|rejection| reject(rejection.under(&layer.rules.policy)))
+        })
+    }
+}
+
+async fn check(layer: &LayerCharges, named: &[Named<'_>]) -> Result<(), RejectionInfo> {
+    if named.len() > MAX_RULES {
+        let count = named.len();
+        return Err(invalid(format_args!(
+            "{count} rules are too many to check together; name at most {MAX_RULES}"
+        ))
+        .into());
+    }
+    let record = layer.rules.record(named)?;
+    if !record.is_empty() {
+        layer.add(outcome(record.check(&layer.rules.policy.limiter).await)?);
+    }
+    Ok(())
+}
+
+// A uid may be a secret.
+impl<E> fmt::Debug for RuleCheck<'_, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rules = self
+            .earlier
+            .iter()
+            .chain([&self.last])
+            .map(|named| named.rule);
+        f.debug_tuple("RuleCheck")
+            .field(&Vec::from_iter(rules))
+            .finish()
+    }
+}
