@@ -3,9 +3,9 @@
 //! ```sh
 //! cargo run -p example-axum
 //!
-//! curl -i 'localhost:3000/?n=[1-6]'                  # the sixth gets 429
-//! curl -i localhost:3000/usage                       # 429 too: it is the same rule
 //! curl -i -X POST 'localhost:3000/codes/555?n=[1-3]' # two codes for a phone, then 429
+//! curl -i localhost:3000/usage                       # one request is left
+//! curl -i 'localhost:3000/?n=[1-2]'                  # the second gets 429
 //! ```
 //!
 //! Set `REDIS_URL` and start a second one with `PORT=3001`: they share the counts.
@@ -14,50 +14,45 @@ use std::{env, error::Error, net::SocketAddr, time::Duration};
 
 use axum::{
     Router,
-    extract::{Path, State},
+    extract::Path,
     routing::{get, post},
 };
 use tokio::net::TcpListener;
-use tower_ratelimit_redis::{Admission, Limit, Limiter, Quota, RateLimitLayer, Rejection, Rule};
+use tower_ratelimit_redis::{
+    Admission, Limiter, Policy, Quota, RateLimitLayer, Rejection, Rule, Uid,
+};
 
-#[derive(Clone)]
-struct AppState {
-    limiter: Limiter,
-    codes: Limit,
+fn policy() -> Policy {
+    let per_client = Rule::new("api", Quota::per_minute(5));
+    let per_phone =
+        Rule::new("codes", Quota::sliding_log(2, Duration::from_secs(900))).per(Uid::app());
+    // Clients connect directly. Behind a proxy this number changes: see docs/clients.md.
+    Policy::new([per_client, per_phone]).trusted_hops(0)
 }
 
 fn app(limiter: Limiter) -> Router {
-    let per_client = Rule::new("api", Quota::per_minute(5));
-    let codes = Limit::new("codes", Quota::sliding_log(2, Duration::from_secs(900)));
-
     Router::new()
         .route("/", get(|| async { "Hello\n" }))
         .route("/usage", get(usage))
-        .layer(RateLimitLayer::new(limiter.clone(), [per_client]))
-        // A layer covers only the routes above it.
         .route("/codes/{phone}", post(send_code))
-        .with_state(AppState { limiter, codes })
+        // A layer covers only the routes above it.
+        .layer(RateLimitLayer::new(limiter, policy()))
 }
 
 /// A handler can read what the middleware decided.
 async fn usage(admission: Admission) -> String {
-    let lines = admission.usages().iter();
+    let lines = admission.usages().into_iter();
     lines
         .map(|usage| format!("{}: {} left\n", usage.limit().name(), usage.remaining()))
         .collect()
 }
 
-/// A handler can make a check of its own. A refusal becomes the usual 429.
-async fn send_code(
-    State(state): State<AppState>,
-    Path(phone): Path<String>,
-) -> Result<&'static str, Rejection> {
-    state
-        .limiter
-        .check(&state.codes, &phone)
-        .await?
-        .into_result()?;
-    Ok("Code sent\n")
+/// A handler can check a rule itself. A refusal becomes the usual 429.
+///
+/// The phone is parsed first, so that every spelling of a number reaches one counter.
+async fn send_code(admission: Admission, Path(phone): Path<u64>) -> Result<String, Rejection> {
+    admission.check("codes").uid(phone.to_string()).await?;
+    Ok(format!("Code sent to +{phone}\n"))
 }
 
 #[tokio::main]

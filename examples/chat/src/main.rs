@@ -22,23 +22,20 @@ use axum::{
     routing::{any, get},
 };
 use tokio::{net::TcpListener, signal::ctrl_c, sync::broadcast};
-use tower_ratelimit_redis::{Admission, Gate, Limiter, Quota, RateLimitLayer, Rule, Uid};
+use tower_ratelimit_redis::{Admission, Limiter, Policy, Quota, RateLimitLayer, Rule};
 
-const MINUTE: Duration = Duration::from_secs(60);
+type Room = broadcast::Sender<Utf8Bytes>;
 
-fn rules() -> [Rule; 3] {
-    [
+fn policy() -> Policy {
+    let rules = [
         Rule::new("requests", Quota::per_minute(60)),
         Rule::new("sockets", Quota::concurrency(2)).routes(["/chat"]),
-        // The middleware sees only the handshake, so the socket's task checks this rule.
-        Rule::new("messages", Quota::sliding_log(5, MINUTE)).per(Uid::app()),
-    ]
-}
-
-#[derive(Clone)]
-struct Room {
-    gate: Gate,
-    lines: broadcast::Sender<Utf8Bytes>,
+        // The middleware sees only the handshake, so the socket's task checks this rule. All the
+        // sockets of an address share it.
+        Rule::new("messages", Quota::sliding_log(5, Duration::from_secs(60))).by_name(),
+    ];
+    // Clients connect directly. Behind a proxy this number changes: see docs/clients.md.
+    Policy::new(rules).trusted_hops(0)
 }
 
 async fn join(
@@ -48,13 +45,11 @@ async fn join(
 ) -> Response {
     // The response ends with the handshake, and would free the slot. So take the slot first.
     let slots = admission.take_slots();
-    // All of a client's sockets share one quota of messages.
-    let client = admission.uid("sockets").unwrap_or_default().to_vec();
-    let lines = room.lines.subscribe();
+    let lines = room.subscribe();
     upgrade
         .max_message_size(4096)
         .on_upgrade(async move |socket| {
-            chat(socket, lines, &room, &client).await;
+            chat(socket, lines, &room, &admission).await;
             drop(slots);
         })
 }
@@ -64,13 +59,13 @@ async fn chat(
     mut socket: WebSocket,
     mut lines: broadcast::Receiver<Utf8Bytes>,
     room: &Room,
-    client: &[u8],
+    admission: &Admission,
 ) {
     loop {
         let outgoing = tokio::select! {
             Ok(line) = lines.recv() => Some(line),
             incoming = socket.recv() => match incoming {
-                Some(Ok(Message::Text(line))) => post(room, client, line).await.err(),
+                Some(Ok(Message::Text(line))) => post(room, admission, line).await.err(),
                 Some(Ok(_)) => None,
                 Some(Err(_)) | None => return,
             },
@@ -84,20 +79,17 @@ async fn chat(
 }
 
 /// Sends a line to the room, or returns a notice for its author.
-async fn post(room: &Room, client: &[u8], line: Utf8Bytes) -> Result<(), Utf8Bytes> {
-    let Ok(decision) = room.gate.check("messages", client).await else {
-        return Err("Not sent: try again shortly".into());
-    };
-    if !decision.is_allowed() {
-        let wait = decision.retry_after().unwrap_or(MINUTE);
+async fn post(room: &Room, admission: &Admission, line: Utf8Bytes) -> Result<(), Utf8Bytes> {
+    if let Err(rejection) = admission.check("messages").await {
+        let wait = rejection.retry_after().unwrap_or_default();
         return Err(format!("Not sent: wait {} s", wait.as_secs_f64().ceil()).into());
     }
-    _ = room.lines.send(line);
+    _ = room.send(line);
     Ok(())
 }
 
 async fn online(State(room): State<Room>) -> String {
-    format!("{} online\n", room.lines.receiver_count())
+    format!("{} online\n", room.receiver_count())
 }
 
 #[tokio::main]
@@ -112,24 +104,20 @@ async fn main() -> Result<(), Box<dyn Error>> {
             Limiter::memory()
         }
     };
-    let gate = Gate::new(limiter.clone(), rules())?;
-    let lines = broadcast::Sender::new(64);
     let app = Router::new()
         .route("/chat", any(join))
         .route("/online", get(online))
-        .layer(RateLimitLayer::from(gate.clone()))
-        .with_state(Room { gate, lines })
+        .layer(RateLimitLayer::new(limiter, policy()))
+        .with_state(Room::new(64))
         .into_make_service_with_connect_info::<SocketAddr>();
 
     let port = env::var("PORT").map_or(Ok(3000), |port| port.parse())?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await?;
     println!("listening on http://{}", listener.local_addr()?);
+    // Returning from `main` frees the slots of the sockets that are still open.
     let stop = async { _ = ctrl_c().await };
     axum::serve(listener, app)
         .with_graceful_shutdown(stop)
         .await?;
-
-    // Frees the slots of the sockets that are still open.
-    limiter.shutdown().await;
     Ok(())
 }

@@ -5,7 +5,9 @@
 //! cargo run -p example-flash-sale              # a shop; start more with PORT=3001
 //! cargo run -p example-flash-sale -- stock 3   # the producer, in another terminal
 //!
-//! curl -X POST 'localhost:3000/buy/{ann,ann,bob,cat,dan}'   # ann once, bob and cat
+//! for buyer in ann ann bob cat dan; do         # ann once, bob and cat
+//!     curl -X POST -H "x-session: $buyer-session" localhost:3000/buy
+//! done
 //! curl localhost:3000/stock
 //! ```
 //!
@@ -15,7 +17,8 @@ use std::{env, error::Error, time::Duration};
 
 use axum::{
     Router,
-    extract::{Path, State},
+    extract::{FromRequestParts, State},
+    http::{StatusCode, request::Parts},
     routing::{get, post},
 };
 use tokio::net::TcpListener;
@@ -46,7 +49,7 @@ impl Sale {
     fn on_redis(url: &str) -> Result<Self, ConfigError> {
         // Stock has no fallback, and a buyer would rather wait than get a 503.
         let limiter = Limiter::builder().timeout(Duration::from_secs(5));
-        Ok(Self::new(limiter.redis(url)?))
+        Ok(Self::new(limiter.prefix("flash-sale").redis(url)?))
     }
 
     async fn add_stock(&self, count: u64) -> Result<(), Box<dyn Error>> {
@@ -56,11 +59,26 @@ impl Sale {
     }
 }
 
-/// A real shop takes the buyer from its session instead of the path.
-async fn buy(
-    State(sale): State<Sale>,
-    Path(buyer): Path<String>,
-) -> Result<&'static str, Rejection> {
+/// A buyer who has logged in. A name that the client chose would let one person buy everything.
+struct Buyer(&'static str);
+
+/// Stands in for your sessions.
+impl<S: Sync> FromRequestParts<S> for Buyer {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, StatusCode> {
+        let session = request.headers.get("x-session");
+        match session.and_then(|session| session.to_str().ok()) {
+            Some("ann-session") => Ok(Self("ann")),
+            Some("bob-session") => Ok(Self("bob")),
+            Some("cat-session") => Ok(Self("cat")),
+            Some("dan-session") => Ok(Self("dan")),
+            _ => Err(StatusCode::UNAUTHORIZED),
+        }
+    }
+}
+
+async fn buy(State(sale): State<Sale>, Buyer(buyer): Buyer) -> Result<&'static str, Rejection> {
     // Both or neither: a second try takes no item, and an empty shelf costs nobody their turn.
     let checks = [
         Check::new(&sale.one_each, &buyer),
@@ -99,7 +117,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
 async fn run_shop(sale: Sale) -> Result<(), Box<dyn Error>> {
     let app = Router::new()
-        .route("/buy/{buyer}", post(buy))
+        .route("/buy", post(buy))
         .route("/stock", get(show_stock))
         .with_state(sale);
 

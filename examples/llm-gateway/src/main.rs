@@ -1,94 +1,58 @@
-//! An LLM gateway on axum that meters requests, tokens and open streams for each API key.
-//!
-//! A request's tokens are known only when its stream ends. So it is charged an estimate first, and
-//! the stream settles the real cost.
+//! A gateway in front of an OpenAI-compatible server. It limits requests and tokens for each
+//! organisation and model, and answers with the headers and errors that OpenAI's clients read.
 //!
 //! ```sh
 //! cargo run -p example-llm-gateway
 //!
-//! curl -iN --oauth2-bearer key --json '{"prompt": "one two three"}' localhost:3000/complete
-//! curl --oauth2-bearer key localhost:3000/usage    # 6 tokens spent, not the 500 estimated
+//! curl -iN --oauth2-bearer acme-key localhost:3000/v1/chat/completions --json \
+//!     '{"model": "small", "stream": true, "messages": [{"role": "user", "content": "one two"}]}'
 //! ```
+//!
+//! | Variable | Is | If unset |
+//! |---|---|---|
+//! | `UPSTREAM_URL` | The server, such as `http://models:8000/v1` | A stand-in |
+//! | `UPSTREAM_KEY` | The gateway's own key for it | None is sent |
+//! | `API_KEYS` | Your clients, as `KEY=ORGANISATION,...` | Two keys, for the stand-in only |
+//! | `MODELS` | The models that they may ask for | `small,large` |
+//! | `REQUESTS`, `TOKENS` | The quotas | `60/minute`, `10000/minute` |
+//! | `REDIS_URL` | Where the processes share their counts | Memory |
+//!
+//! `ratelimit --prefix llm-gateway override tokens acme/large 50000/minute` raises one quota.
 
-use std::{convert::Infallible, env, error::Error, time::Duration};
+mod completions;
+mod error;
+mod keys;
+mod relay;
+mod stand_in;
+mod upstream;
 
-use axum::{
-    Json, Router,
-    body::Body,
-    routing::{get, post},
+use std::{env, error::Error, sync::Arc};
+
+use axum::{Router, middleware, routing::post};
+use tokio::{net::TcpListener, signal};
+use tower_ratelimit_redis::{
+    ConfigError, HeaderStyle, Limiter, Policy, Quota, RateLimitLayer, Rule, Uid,
 };
-use futures_util::{Stream, StreamExt, stream};
-use serde::Deserialize;
-use tokio::{net::TcpListener, signal::ctrl_c, time::sleep};
-use tower_ratelimit_redis::{Admission, Limiter, Quota, RateLimitLayer, Rule, Uid};
 
-const ESTIMATED_TOKENS: u64 = 500;
+use self::{completions::Gateway, keys::Keys, upstream::Upstream};
 
-/// Put authentication in front of these: any string passes for a bearer token.
-fn rules() -> [Rule; 3] {
-    let per_key = |name, quota, cost| {
-        Rule::new(name, quota)
-            .per(Uid::bearer())
-            .cost(cost)
-            .cost_for("/usage", 0)
-    };
-    [
-        per_key("requests", Quota::per_minute(60), 1),
-        per_key("streams", Quota::concurrency(2), 1),
-        // A request that fails never reaches the model.
-        per_key("tokens", Quota::per_day(2_000), ESTIMATED_TOKENS).refund_status(400..=599),
-    ]
+fn policy() -> Result<Policy, ConfigError> {
+    let rules = [
+        // The model is in the body, so the handler checks these two. Their names end the headers,
+        // as in x-ratelimit-remaining-tokens.
+        Rule::new("requests", setting("REQUESTS", "60/minute").parse()?).per(Uid::app()),
+        Rule::new("tokens", setting("TOKENS", "10000/minute").parse()?)
+            .per(Uid::app())
+            .refund_status(400..=599),
+        Rule::new("concurrent-requests", Quota::concurrency(8))
+            .per(Uid::caller())
+            .without_headers(),
+    ];
+    Ok(Policy::new(rules).headers(HeaderStyle::OpenAi))
 }
 
-#[derive(Deserialize)]
-struct Completion {
-    prompt: String,
-}
-
-/// Settles on drop, so that a client that disconnects pays for what it was sent.
-struct Meter {
-    admission: Admission,
-    tokens: u64,
-}
-
-impl Meter {
-    fn add(&mut self, text: &str) {
-        self.tokens += text.split_whitespace().count() as u64;
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        // A surplus is refunded. A shortfall is charged even past the limit, and becomes debt.
-        self.admission.settle("tokens", self.tokens);
-    }
-}
-
-async fn complete(admission: Admission, Json(request): Json<Completion>) -> Body {
-    let mut meter = Meter {
-        admission,
-        tokens: 0,
-    };
-    meter.add(&request.prompt);
-    let answer = model(&request.prompt).inspect(move |token| meter.add(token));
-    Body::from_stream(answer.map(Ok::<_, Infallible>))
-}
-
-/// Stands in for the model: it says the prompt backwards, a word at a time.
-fn model(prompt: &str) -> impl Stream<Item = String> + use<> {
-    let words = prompt.split_whitespace().rev();
-    let tokens: Vec<_> = words.map(|word| format!("{word}\n")).collect();
-    stream::iter(tokens).then(|token| async {
-        sleep(Duration::from_millis(50)).await;
-        token
-    })
-}
-
-async fn usage(admission: Admission) -> String {
-    let lines = admission.usages().iter();
-    lines
-        .map(|usage| format!("{}: {} left\n", usage.limit().name(), usage.remaining()))
-        .collect()
+fn setting(name: &str, default: &str) -> String {
+    env::var(name).unwrap_or_else(|_| default.into())
 }
 
 #[tokio::main]
@@ -103,20 +67,39 @@ async fn main() -> Result<(), Box<dyn Error>> {
             Limiter::memory()
         }
     };
+    let (url, default_keys) = match env::var("UPSTREAM_URL") {
+        Ok(url) => (url, ""),
+        Err(_) => (stand_in::start().await?, "acme-key=acme,globex-key=globex"),
+    };
+    let keys = Arc::new(Keys::parse(&setting("API_KEYS", default_keys))?);
+    let models = setting("MODELS", "small,large");
+    let gateway = Gateway {
+        models: models.split(',').map(|name| name.trim().into()).collect(),
+        upstream: Upstream::new(&url, env::var("UPSTREAM_KEY").ok())?,
+    };
     let app = Router::new()
-        .route("/complete", post(complete))
-        .route("/usage", get(usage))
-        .layer(RateLimitLayer::new(limiter.clone(), rules()));
+        .route("/v1/chat/completions", post(completions::create))
+        .layer(RateLimitLayer::new(limiter, policy()?))
+        // The last layer runs first, so the limiter sees only verified callers.
+        .layer(middleware::from_fn_with_state(keys, keys::authenticate))
+        .with_state(Arc::new(gateway));
 
     let port = env::var("PORT").map_or(Ok(3000), |port| port.parse())?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await?;
     println!("listening on http://{}", listener.local_addr()?);
-    let stop = async { _ = ctrl_c().await };
-    axum::serve(listener, app)
-        .with_graceful_shutdown(stop)
-        .await?;
+    // Open streams finish, and returning from `main` sends their settlements.
+    let server = axum::serve(listener, app).with_graceful_shutdown(stop());
+    Ok(server.await?)
+}
 
-    // Sends the last settlements before the process ends.
-    limiter.shutdown().await;
-    Ok(())
+/// Waits for Ctrl-C, or for a supervisor's SIGTERM.
+async fn stop() {
+    #[cfg(unix)]
+    if let Ok(mut terminate) = signal::unix::signal(signal::unix::SignalKind::terminate()) {
+        return tokio::select! {
+            _ = terminate.recv() => {}
+            _ = signal::ctrl_c() => {}
+        };
+    }
+    _ = signal::ctrl_c().await;
 }

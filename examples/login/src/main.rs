@@ -10,11 +10,10 @@
 
 use std::{env, error::Error, time::Duration};
 
-use actix_ratelimit_redis::{Ban, Gate, Limiter, Quota, RateLimit, Rejection, Rule, Uid};
-use actix_web::{
-    App, HttpResponse, HttpServer, post,
-    web::{Data, Form},
+use actix_ratelimit_redis::{
+    Admission, Ban, Limiter, Policy, Quota, RateLimit, Rejection, Rule, Uid,
 };
+use actix_web::{App, HttpResponse, HttpServer, post, web::Form};
 use serde::Deserialize;
 
 const QUARTER_HOUR: Duration = Duration::from_secs(900);
@@ -37,8 +36,7 @@ fn per_address() -> Rule {
 fn per_account() -> Rule {
     Rule::new("account", Quota::sliding_log(3, QUARTER_HOUR))
         .per(Uid::app())
-        // Every spelling that reaches an account must reach its counter.
-        .ignore_case()
+        .without_headers()
 }
 
 #[derive(Deserialize)]
@@ -49,22 +47,21 @@ struct Login {
 
 /// The account is in the body, which the middleware does not read, so the handler checks it.
 #[post("/login")]
-async fn log_in(gate: Data<Gate>, login: Form<Login>) -> Result<HttpResponse, Rejection> {
-    gate.check("account", &login.account).await?.into_result()?;
-    if !password_is_right(&login.account, &login.password) {
+async fn log_in(admission: Admission, login: Form<Login>) -> Result<HttpResponse, Rejection> {
+    // The counter and the lookup get the same value, so no spelling reaches one without the other.
+    let account = login.account.trim().to_lowercase();
+    admission.check("account").uid(&account).await?;
+    if !password_is_right(&account, &login.password) {
         return Ok(HttpResponse::Unauthorized().body("Wrong account or password\n"));
     }
     // Forgives the owner's typing mistakes. In an outage this fails, which must not fail the login.
-    if let Some(limit) = gate.limit("account") {
-        let uid = gate.uid("account", &login.account)?;
-        _ = gate.limiter().reset(&limit, uid).await;
-    }
+    _ = admission.reset("account").await;
     Ok(HttpResponse::Ok().body("Welcome\n"))
 }
 
 /// Stands in for looking up the account and checking a password hash.
 fn password_is_right(account: &str, password: &str) -> bool {
-    account.trim().eq_ignore_ascii_case("ann") && password == "sesame"
+    account == "ann" && password == "sesame"
 }
 
 #[actix_web::main]
@@ -79,16 +76,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
             Limiter::memory()
         }
     };
-    let gate = Gate::new(limiter, [per_address(), per_account()])?;
+    // Clients connect directly. Behind a proxy this number changes: see docs/clients.md.
+    let policy = Policy::new([per_address(), per_account()]).trusted_hops(0);
+    let rate_limit = RateLimit::new(limiter, policy);
 
     let port = env::var("PORT").map_or(Ok(3000), |port| port.parse())?;
-    let server = HttpServer::new(move || {
-        App::new()
-            .wrap(RateLimit::from(gate.clone()))
-            .app_data(Data::new(gate.clone()))
-            .service(log_in)
-    })
-    .bind(("127.0.0.1", port))?;
+    let app = move || App::new().wrap(rate_limit.clone()).service(log_in);
+    let server = HttpServer::new(app).bind(("127.0.0.1", port))?;
     println!("listening on http://{}", server.addrs()[0]);
     Ok(server.run().await?)
 }

@@ -41,7 +41,7 @@ impl Geocoder {
                 sleep(wait).await;
                 continue;
             }
-            decision.into_result()?;
+            let _receipt = decision.into_result()?;
 
             let response = self.client.get(&self.url).send().await?;
             if response.status() != StatusCode::TOO_MANY_REQUESTS {

@@ -13,22 +13,21 @@ use std::{env, error::Error, net::SocketAddr, time::Duration};
 
 use axum::{
     Router,
-    extract::{Path, State},
+    extract::Path,
     routing::{get, post},
 };
 use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
 use tokio::{net::TcpListener, time::sleep};
-use tower_ratelimit_redis::{Gate, Policy, RateLimitLayer, Rejection};
+use tower_ratelimit_redis::{Admission, Gate, Policy, RateLimitLayer, Rejection};
 
 const DEFAULT_POLICY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/policy.toml");
 
 /// Checks the file's `uid = "app"` rule by name, so a reload changes this quota too.
-async fn send_code(
-    State(gate): State<Gate>,
-    Path(phone): Path<String>,
-) -> Result<&'static str, Rejection> {
-    gate.check("codes", &phone).await?.into_result()?;
-    Ok("Code sent\n")
+///
+/// The phone is parsed first, so that every spelling of a number reaches one counter.
+async fn send_code(admission: Admission, Path(phone): Path<u64>) -> Result<String, Rejection> {
+    admission.check("codes").uid(phone.to_string()).await?;
+    Ok(format!("Code sent to +{phone}\n"))
 }
 
 fn record_metrics() -> Result<PrometheusHandle, BuildError> {
@@ -69,8 +68,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .route("/search", get(|| async { "Nothing found\n" }))
         .route("/codes/{phone}", post(send_code))
         .route("/metrics", get(move || async move { metrics.render() }))
-        .layer(RateLimitLayer::from(gate.clone()))
-        .with_state(gate)
+        .layer(RateLimitLayer::from(gate))
         .into_make_service_with_connect_info::<SocketAddr>();
 
     let port = env::var("PORT").map_or(Ok(3000), |port| port.parse())?;

@@ -30,6 +30,7 @@ use actix_web::{
 
 fn policy() -> Policy {
     let rate = Rule::new("rate", Quota::per_minute(10))
+        // A made-up key gives no caller, so it counts against its address.
         .per(Uid::caller().or(Uid::ip()))
         .cost_for("GET /search", 5)
         .tier("anonymous", Quota::per_minute(2))
@@ -49,7 +50,10 @@ fn policy() -> Policy {
         .per(Uid::caller_attribute("org"))
         .routes(["POST /exports"]);
 
-    Policy::new([rate, monthly, exports]).except(["/healthz", "/rate_limit"])
+    Policy::new([rate, monthly, exports])
+        // Clients connect directly. Behind a proxy this number changes: see docs/clients.md.
+        .trusted_hops(0)
+        .except(["/healthz", "/rate_limit"])
 }
 
 /// Stands in for authentication. If yours is a middleware, have it put the `Caller` in the
@@ -92,11 +96,8 @@ async fn set_allowance(
         return Ok(HttpResponse::Forbidden().finish());
     }
     let (org, count) = path.into_inner();
-    let monthly = gate.limit("monthly").expect("the policy has this rule");
-    let quota = Quota::calendar(count.into(), CalendarUnit::Month);
     let week = Duration::from_secs(7 * 86_400);
-    gate.limiter()
-        .set_override(&monthly, &org, quota, week)
+    gate.set_override("monthly", &org, &format!("{count}/month"), week)
         .await?;
     Ok(HttpResponse::NoContent().finish())
 }
@@ -129,7 +130,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .init();
     let builder = Limiter::builder().on_threshold(alert);
     let limiter = match env::var("REDIS_URL") {
-        Ok(url) => builder.redis(url)?,
+        Ok(url) => builder.prefix("saas-tiers").redis(url)?,
         Err(_) => {
             println!("REDIS_URL is not set: counting in memory, for this process only");
             builder.memory()?

@@ -20,7 +20,7 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 use tonic_prost::ProstCodec;
-use tower_ratelimit_redis::{Limiter, Quota, RateLimitLayer, Rule};
+use tower_ratelimit_redis::{Limiter, Policy, Quota, RateLimitLayer, Rule};
 
 async fn greet(request: Request<String>) -> Result<Response<String>, Status> {
     match request.get_ref().as_str() {
@@ -65,13 +65,15 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .routes(["/demo.Greeter/{method}"])
         // A gRPC error counts as the HTTP status that it maps to: INVALID_ARGUMENT is 400.
         .refund_status([400]);
+    // Clients connect directly. Behind a proxy this number changes: see docs/clients.md.
+    let policy = Policy::new([rule]).trusted_hops(0);
     let (_reporter, health) = tonic_health::server::health_reporter();
 
     let port = env::var("PORT").map_or(Ok(3000), |port| port.parse())?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await?;
     println!("listening on http://{}", listener.local_addr()?);
     Server::builder()
-        .layer(RateLimitLayer::new(limiter, [rule]))
+        .layer(RateLimitLayer::new(limiter, policy))
         .add_routes(greeter())
         .add_service(health)
         .serve_with_incoming(TcpIncoming::from(listener))

@@ -182,6 +182,11 @@ pub(crate) struct OpenResponse {
 }
 
 impl OpenResponse {
+    pub(crate) async fn read_chunk(&mut self) {
+        let frame = timeout(PATIENCE, self.response.body_mut().frame()).await;
+        frame.expect("no chunk").unwrap().unwrap();
+    }
+
     pub(crate) async fn finish(self) -> Reply {
         read(self.response).await.unwrap()
     }
