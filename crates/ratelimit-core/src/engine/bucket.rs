@@ -88,6 +88,9 @@ impl Meter for Bucket {
     }
 
     fn cut(&mut self, _: &Quota, _: Micros, most: u64) {
-        self.used = self.used.min(most);
+        // What is cut off has used the progress toward the next token too.
+        if self.used > most {
+            (self.used, self.carry) = (most, 0);
+        }
     }
 }

@@ -140,11 +140,11 @@ impl Record {
         if self.owed < 0 {
             state.refund(quota, then, self.owed.unsigned_abs(), self.refund_stamp);
         } else if self.owed > 0 {
-            let room = most.saturating_sub(match &state {
-                State::Sliding(counter) => counter.current(quota, then),
-                _ => state.used(quota, then),
-            });
-            state.charge(quota, then, room.min(self.owed as u64));
+            // Its own debt is not cut.
+            state.charge(quota, then, 0);
+            let most = most.max(state.peak(quota, then).unwrap_or(0));
+            state.charge(quota, then, self.owed as u64);
+            state.cut(quota, then, most);
         }
         state
     }

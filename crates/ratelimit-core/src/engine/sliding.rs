@@ -14,10 +14,6 @@ pub(super) struct SlidingCounter {
 }
 
 impl SlidingCounter {
-    pub(super) fn current(&self, quota: &Quota, now: Micros) -> u64 {
-        self.at(quota, now).current
-    }
-
     /// Whether its window is one of `quota`'s. Windows of two periods can end together.
     pub(super) fn is_aligned(&self, quota: &Quota) -> bool {
         self.start == self.updated - self.updated % quota.period

@@ -111,6 +111,17 @@ on_both_stores! {
         assert_eq!(admitted, 600 + 5 * 600);
     }
 
+    async fn two_drained_buckets_in_turn_pass_only_the_faster_rate(rig) {
+        let quotas = [3, 2].map(|period| limit(Quota::token_bucket(1, secs(period))));
+        let mut admitted = 0;
+        for second in 0..=60 {
+            for limit in &quotas {
+                admitted += rig.at(second.into()).admitted(limit, 1).await;
+            }
+        }
+        assert_eq!(admitted, 1 + 30);
+    }
+
     async fn a_large_slow_bucket_does_not_refill_while_a_fast_one_is_spent(rig) {
         let (large, fast) = (limit(Quota::token_bucket(100, secs(200))), limit(Quota::per_second(1).burst(10)));
         assert!(rig.spend(&large, 100).await.is_allowed());

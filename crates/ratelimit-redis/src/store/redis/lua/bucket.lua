@@ -9,7 +9,7 @@ local function bucket_now(value, count, period, most)
   if #value ~= BUCKET_SIZE then return end
   local tag, since, last, used, old_carry = unpack_at(BUCKET, value)
   if tag ~= BUCKET_TAG then return end
-  if most and used > most then used = most end
+  if most and used > most then used, old_carry = most, 0 end
   local updated = last > now and last or now
   local parts = (updated - last) * count
   local carry = parts % period

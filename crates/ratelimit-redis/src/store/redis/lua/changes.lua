@@ -51,7 +51,10 @@ local function quota_changes()
     if record.owed < 0 then
       meter.refund(account, -record.owed, record.refund_stamp)
     else
-      meter.charge(account, math.max(math.min(record.owed, most - (account.current or account.used)), 0))
+      -- Its own debt is not cut.
+      local _, peak = meter.encode(account)
+      meter.charge(account, record.owed)
+      account = meter.decode(terms, meter.encode(account), math.max(most, peak or 0))
     end
     return (meter.encode(account))
   end
