@@ -1,4 +1,4 @@
-//! Follows docs/incidents.md against four servers. It takes each command from that page.
+//! Follows docs/on-call.md against four servers. It takes each command from that page.
 
 use std::{collections::VecDeque, process::Command};
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Backend, Framework, Request, Server, Stack, until};
 
-const RUNBOOK: &str = include_str!("../../docs/incidents.md");
+const RUNBOOK: &str = include_str!("../../docs/on-call.md");
 const HANDLE_IN_RUNBOOK: &str = "@0mUq1Xx7c2bJ9dPZ4kR8Lw";
 
 const POLICY: &str = r#"

@@ -7,7 +7,7 @@ use test_servers::{Cluster, Redis, Security, Sentinel};
 
 use crate::support::*;
 
-const GUIDE: &str = include_str!("../../../../docs/redis.md");
+const GUIDE: &str = include_str!("../../../../docs/deploying.md");
 
 /// The rules of the guide's `ACL SETUSER` line.
 fn rules() -> Vec<&'static str> {
