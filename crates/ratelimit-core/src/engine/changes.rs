@@ -63,8 +63,13 @@ impl Changes {
             let used = record.state.used(quota, then);
             if used > 0 && record.state.is_own(quota, then, record.expires) {
                 let mut lesser = Some((record.resume(quota, now, most), record));
-                let size =
-                    |(state, _): &(State, _)| (state.used(quota, now), state.peak(quota, now));
+                let size = |(state, _): &(State, _)| {
+                    (
+                        state.used(quota, now),
+                        state.expiries(quota, now)[0],
+                        state.peak(quota, now),
+                    )
+                };
                 if lesser.as_ref().map(size) > own.as_ref().map(size) {
                     mem::swap(&mut lesser, &mut own);
                 }

@@ -102,7 +102,7 @@ impl State {
 
     /// When `quota` is whole again, and the expiry that it gives this state. Both are 0 if it is whole.
     #[inline]
-    fn expiries(&self, quota: &Quota, now: Micros) -> [Micros; 2] {
+    pub(super) fn expiries(&self, quota: &Quota, now: Micros) -> [Micros; 2] {
         let whole = expiry(with_meter!(self, |meter| meter.expires(quota, now)).unwrap_or(0));
         let is_within = |peak| whole > 0 && peak + quota.floor <= quota.capacity;
         [

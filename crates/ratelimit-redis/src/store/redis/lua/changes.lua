@@ -46,6 +46,13 @@ local function quota_changes()
     return result
   end
 
+  -- Of several records that suit a quota, it takes the one that holds most.
+  local function holds_more(a, b)
+    if a.used ~= b.used or a.used == 0 then return a.used > b.used end
+    if whole_at(a) ~= whole_at(b) then return whole_at(a) > whole_at(b) end
+    return a.peak and a.peak > b.peak
+  end
+
   local function add_owed(terms, record, most)
     local meter, account = terms.meter, terms.meter.decode(terms, record.value)
     if record.owed < 0 then
@@ -82,9 +89,7 @@ local function quota_changes()
         local whole = left and not left.is_misaligned and whole_at(left)
         if whole and (record.expiry == whole or record.expiry == whole + margin(terms, left.peak)) then
           local own = meter.decode(terms, record.owed == 0 and record.value or as_at(record.owed_at, add_owed, terms, record, most))
-          if not account or own.used > account.used or own.used == account.used and has_peak and own.peak > account.peak then
-            account, own_record, record = own, record, own_record
-          end
+          if not account or holds_more(own, account) then account, own_record, record = own, record, own_record end
           -- A month's last day ends with the month, and the day's quota still needs its record.
           if terms.ends then others[#others + 1] = record end
         elseif left then
