@@ -31,7 +31,7 @@ async fn hello() -> &'static str {
 /// A handler can read what the middleware decided.
 #[get("/usage")]
 async fn show_usage(admission: Admission) -> String {
-    let lines = admission.usages().into_iter();
+    let lines = admission.usages().iter();
     lines
         .map(|usage| format!("{}: {} left\n", usage.limit().name(), usage.remaining()))
         .collect()

@@ -41,7 +41,7 @@ fn app(limiter: Limiter) -> Router {
 
 /// A handler can read what the middleware decided.
 async fn usage(admission: Admission) -> String {
-    let lines = admission.usages().into_iter();
+    let lines = admission.usages().iter();
     lines
         .map(|usage| format!("{}: {} left\n", usage.limit().name(), usage.remaining()))
         .collect()
