@@ -44,7 +44,7 @@ pub(crate) fn run(context: &Context, options: &Options, output: Output) -> Resul
                 find(context, &options.rule, tier)?,
                 Setting::Text(quota.into(), time_left),
             );
-            let (outcome, _) = Outcome::of(&setting, &limit, time_left)?;
+            let outcome = Outcome::of(&setting, &limit, time_left)?;
             change(&limit, setting)?;
             warn_if_unreached(context.limiter()?, false, output);
             (limit, outcome)

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use ratelimit_http::{
-    Algorithm, Limit, OverrideQuota, Quota,
+    Limit, OverrideQuota, Quota,
     internal::{Operator, Setting},
 };
 use serde::Serialize;
@@ -114,29 +114,15 @@ fn set(
     };
     let (uid, limit) = (rules.uid(&rule, uid)?, standing::limit(&rule, None)?);
     let setting = Setting::Text(quota.into(), time_left);
-    let (outcome, quota) = Outcome::of(&setting, &limit, time_left)?;
+    let outcome = Outcome::of(&setting, &limit, time_left)?;
     let limiter = context.limiter()?;
-    let forgets = matches!(&quota, OverrideQuota::Limited(new) if forgets_usage(rule.quota, new));
     options.note.change(
         limiter,
         Operator(limiter).uid(&limit, uid.as_uid()),
         setting,
     )?;
     warn_if_unreached(limiter, !uid.is_handle(), output);
-    if forgets {
-        output.warning(&format!(
-            "this period is shorter than that of the rule's {}, so what the uid has used is forgotten when it ends; to slow a uid down, use the rule's period with a lower count",
-            rule.quota.without_algorithm()
-        ));
-    }
     Ok((limit, uid, outcome))
-}
-
-/// A window holds usage for its period only.
-fn forgets_usage(old: &Quota, new: &Quota) -> bool {
-    // A calendar month has no period, and is the longest unit.
-    let period = |quota: &Quota| quota.period().unwrap_or(Duration::MAX);
-    old.algorithm() != Algorithm::TokenBucket && period(new) < period(old)
 }
 
 fn clear(context: &Context, options: &Options) -> Result<(Limit, SpelledUid, Outcome), Failure> {
@@ -180,20 +166,17 @@ impl Outcome {
         setting: &Setting,
         limit: &Limit,
         time_left: Option<Duration>,
-    ) -> Result<(Self, OverrideQuota), Failure> {
+    ) -> Result<Self, Failure> {
         let quota = setting
             .quota(limit)
             .map_err(|error| Exit::BadArguments.because(error))?;
         let quota = quota.unwrap_or(OverrideQuota::Unlimited);
         let is_unenforced = limit.is_shadow() || limit.is_soft();
-        Ok((
-            Self::Set {
-                quota: describe(&quota),
-                time_left,
-                is_unenforced,
-            },
-            quota,
-        ))
+        Ok(Self::Set {
+            quota: describe(&quota),
+            time_left,
+            is_unenforced,
+        })
     }
 
     pub(super) fn write(&self, f: &mut fmt::Formatter<'_>, whom: &str, rule: &str) -> fmt::Result {

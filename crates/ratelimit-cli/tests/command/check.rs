@@ -18,6 +18,9 @@ fn check_fails_where_a_server_would_not_start() {
     crate::api("quota = '5/s'")
         .run("check")
         .assert(1, &["trusted_hops = 0"]);
+    api("quota = '5/s'\n[store]\nsync_interval = 'off'")
+        .run("check")
+        .assert(1, &["instances = 4"]);
     let no_prefix = crate::api("quota = '5/s'\nuid = 'caller'");
     no_prefix.run("check").assert(0, &[]);
     let redis = Redis::start();
@@ -90,7 +93,7 @@ fn a_tolerance_that_leaves_no_credit_is_a_warning() {
         ("[store]\ninstances = 6", "gives each of 6 processes a credit of 0"),
         ("tiers = { free = '10/minute', off = '0/minute' }", "5% of 10 in the tier \"free\""),
         ("cost = 6", "a credit of 5, which no request fits"),
-        ("[store]\nsync_interval = 'off'", "set `instances`"),
+        
     ];
     let tolerant = |settings| {
         api(&format!(

@@ -32,12 +32,7 @@ impl Shop {
     fn open() -> Self {
         let redis = Redis::start();
         let policy = POLICY.parse::<Policy>().unwrap().trusted_hops(0);
-        let limiter = policy
-            .store()
-            .prefix("ratelimit")
-            .secret(SECRET)
-            .redis(redis.url())
-            .unwrap();
+        let limiter = policy.store().secret(SECRET).redis(redis.url()).unwrap();
         let operator = Operator::new(POLICY).with("REDIS_URL", redis.url());
         Self {
             redis,

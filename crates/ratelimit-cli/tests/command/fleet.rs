@@ -287,7 +287,7 @@ fn replay_fails_if_no_published_rule_is_whole() {
     let fleet = Fleet::start();
     for gate in &fleet.gates {
         let rule = Rule::new("dear", Quota::per_day(1)).cost_with(|_| 2);
-        gate.replace(Policy::new([rule])).unwrap();
+        gate.replace(Policy::new([rule]).trusted_hops(0)).unwrap();
     }
     fleet.wait_for("status", |status| status["rules"][1].is_null());
     let run = fleet.operator.pipe("replay -", hit("192.0.2.1", 0));

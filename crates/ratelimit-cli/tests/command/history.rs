@@ -32,9 +32,11 @@ fn each_change_is_listed_with_its_time_its_author_and_its_reason() {
         "unban api ada",
     ];
     for (number, command) in commands.iter().enumerate() {
+        // The bucket is full, so the grant does not fit. It is on record all the same.
+        let code = if command.starts_with("grant") { 6 } else { 0 };
         operator
             .run(&format!("{command} --reason ticket-{number}"))
-            .assert(0, &[]);
+            .assert(code, &[]);
     }
     operator.run("inspect api ada").assert(0, &[]);
     operator.run("ban keys ada").assert(2, &[]);

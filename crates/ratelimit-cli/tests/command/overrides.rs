@@ -20,15 +20,7 @@ fn operator(redis: &Redis) -> Operator {
 /// A server that starts now.
 fn server(redis: &Redis) -> Gate {
     let policy = POLICY.parse::<Policy>().unwrap().trusted_hops(0);
-    Gate::new(
-        policy
-            .store()
-            .prefix("ratelimit")
-            .redis(redis.url())
-            .unwrap(),
-        policy,
-    )
-    .unwrap()
+    Gate::new(policy.store().redis(redis.url()).unwrap(), policy).unwrap()
 }
 
 /// A server that the command can see.
@@ -199,31 +191,6 @@ fn a_change_that_reaches_nobody_is_made_with_a_warning() {
     let by_handle = format!("override api {} 0", server.limiter().handle("zed"));
     for change in [&by_handle, "block 203.0.113.0/24"] {
         assert_eq!(stranger.run(change).stderr, "");
-    }
-}
-
-#[test]
-fn a_shorter_period_gets_a_warning_where_it_forgets_the_usage() {
-    let redis = Redis::start();
-    for (algorithm, own, quota, forgets) in [
-        ("fixed-window", "3/day", "1/s", true),
-        ("sliding-log", "3/day", "1/s", true),
-        ("sliding-counter", "3/day", "1/s", true),
-        ("calendar", "3/month", "1/week", true),
-        ("calendar", "3/week", "1/month", false),
-        ("fixed-window", "3/day", "1/day", false),
-        ("fixed-window", "3/day", "0", false),
-        ("token-bucket", "3/day", "1/s", false),
-    ] {
-        let operator = api(&format!("algorithm = '{algorithm}'\nquota = '{own}'"));
-        let operator = operator.with("REDIS_URL", redis.url());
-        let run = operator.run(&format!("override api 192.0.2.1 {quota}"));
-        let warns = run.stderr.contains("the rule's period with a lower count");
-        assert_eq!(
-            (run.code, warns),
-            (0, forgets),
-            "{algorithm} {quota}: {run:?}"
-        );
     }
 }
 

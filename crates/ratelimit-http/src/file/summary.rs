@@ -1,6 +1,9 @@
 //! What the `ratelimit` command needs to know of a policy.
 
-use ratelimit_redis::{ConfigError, Quota, internal::LimitOptions};
+use ratelimit_redis::{
+    ConfigError, Quota,
+    internal::{Internals, LimitOptions},
+};
 
 use crate::{
     IfMissing, Policy, Rule,
@@ -113,8 +116,11 @@ fn condition_sources(rule: &Rule, effect: Effect) -> Vec<String> {
 /// What a gate would log on putting the policy in force, or why it would refuse to.
 pub fn warnings(policy: &Policy) -> Result<Vec<Warning>, ConfigError> {
     // Published rules may come from several gates, each of which has passed this.
-    if policy.origin.is_some() {
+    if let Some(origin) = &policy.origin {
         policy.check_proxies()?;
+        Internals(&origin.store.builder().memory()?)
+            .settings()
+            .check_instances()?;
     }
     Ok(compile::warnings(policy, &CompiledPolicy::new(policy)?))
 }

@@ -53,6 +53,18 @@ pub struct Settings {
     pub sync_interval: Option<Duration>,
 }
 
+impl Settings {
+    /// Fails if a limiter on Redis could not know the number of processes.
+    pub fn check_instances(&self) -> Result<(), ConfigError> {
+        if self.instances.is_none() && self.sync_interval.is_none() {
+            return Err(config_error(
+                "the sync is off, so nothing counts the processes that share a quota in an outage; state them, with `.instances(4)` or with `instances = 4` under [store]",
+            ));
+        }
+        Ok(())
+    }
+}
+
 impl LimiterBuilder {
     pub(crate) fn new() -> Self {
         Self {
@@ -182,11 +194,7 @@ impl LimiterBuilder {
                 "a manual clock cannot drive Redis, which has its own; use it with a memory limiter",
             ));
         }
-        if self.settings.instances.is_none() && self.settings.sync_interval.is_none() {
-            return Err(config_error(
-                "the sync is off, so nothing counts the processes that share a quota in an outage; state them, with `.instances(4)` or with `instances = 4` under [store]",
-            ));
-        }
+        self.settings.check_instances()?;
         self.connect(url.as_ref(), Clock::system())
     }
 

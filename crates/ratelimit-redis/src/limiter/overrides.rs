@@ -13,9 +13,7 @@ impl Limiter {
     /// Gives `uid` another quota under every limit with `limit`'s name, for `duration`, or for good
     /// with `None`. It replaces an earlier override.
     ///
-    /// The usage stays, unless the override has a shorter period: a window, a calendar or a sliding
-    /// algorithm then forgets it when that period ends. To slow a uid down, keep the period and
-    /// lower the count.
+    /// The usage carries over, as with any change of quota.
     ///
     /// It applies in this process at once, and in the others within two
     /// [syncs](crate::LimiterBuilder::sync_interval). In the middleware it beats the caller's own
