@@ -32,7 +32,7 @@ fn each_change_is_listed_with_its_time_its_author_and_its_reason() {
         "unban api ada",
     ];
     for (number, command) in commands.iter().enumerate() {
-        // The bucket is full, so the grant does not fit. It is on record all the same.
+        // The bucket is full, so the grant does not fit. The record has what it added.
         let code = if command.starts_with("grant") { 6 } else { 0 };
         operator
             .run(&format!("{command} --reason ticket-{number}"))
@@ -45,6 +45,8 @@ fn each_change_is_listed_with_its_time_its_author_and_its_reason() {
     let changes = history["changes"].as_array().unwrap();
     assert_eq!(changes.len(), commands.len());
     for (number, (change, command)) in changes.iter().zip(commands).enumerate() {
+        let command = command.replace("grant api ada 5", "grant api ada 0");
+
         assert_eq!(
             (&change["action"], &change["reason"]),
             (&json!(command), &json!(format!("ticket-{number}")))

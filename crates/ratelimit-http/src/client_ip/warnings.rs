@@ -99,7 +99,7 @@ impl ProxyWarnings {
             };
             tracing::warn!(
                 target: "ratelimit_redis",
-                "{peer} sends {sent} but is not a trusted proxy, so all its clients share one limit; if it is your proxy, add it to trusted_proxies or set trusted_hops{rename}"
+                "{peer} sends {sent} but is not a trusted proxy, so all its clients share one limit; if it is your proxy, add it to trusted_proxies or raise trusted_hops{rename}"
             );
         });
     }
