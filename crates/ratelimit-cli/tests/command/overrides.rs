@@ -2,7 +2,7 @@ use ratelimit_http::{Gate, Policy};
 use serde_json::{Value, json};
 use test_servers::{Redis, wait_until};
 
-use crate::{Operator, api, stored_keys};
+use crate::{Operator, stored_keys};
 
 const POLICY: &str = "
 store = { prefix = 'shop', timeout = '30s' }
