@@ -81,6 +81,10 @@ impl Meter for Log {
                 last.time
             }
             _ => {
+                // Most logs in a flood of uids get one entry, and a queue would start with room for four.
+                if self.entries.capacity() == 0 {
+                    self.entries.reserve_exact(1);
+                }
                 self.entries.push_back(Entry { time: now, total });
                 now
             }

@@ -222,9 +222,10 @@ impl table::Entry for Entry {
             is_pinned |= rest.unsettled > 0
                 || now < rest.low_until.max(rest.lost_until).max(rest.paused_until);
         }
+        let has_pace = self.own.is_recent() && now < self.as_of + PACE_KEPT;
         let heard = match () {
             () if is_pinned => Worth::Pinned,
-            () if now >= expires.max(self.as_of + PACE_KEPT) => Worth::Expired,
+            () if now >= expires && !has_pace => Worth::Expired,
             () if now >= expires || now > self.as_of + MAX_AGE_AT_OUTAGE => Worth::Used(0),
             () => self.worth,
         };

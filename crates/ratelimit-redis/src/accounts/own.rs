@@ -51,6 +51,11 @@ impl OwnSpending {
         (self.used + slack).ceil() >= balance.used as f32 * ROUNDING
     }
 
+    #[inline]
+    pub(super) fn is_recent(self) -> bool {
+        self.recent > 0.0
+    }
+
     /// The part of the quota's rate that it has been spending.
     pub(super) fn pace(self, quota: &Quota) -> Share {
         const PARTS: u32 = 1 << 16;

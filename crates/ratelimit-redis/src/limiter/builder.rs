@@ -132,7 +132,7 @@ impl LimiterBuilder {
     }
 
     /// The most pairs of limit and uid that this process keeps anything of: a count in memory, Redis's
-    /// last answer, or a tolerance's credit. It is 250,000 by default, which take about 35 MB.
+    /// last answer, or a tolerance's credit. It is 250,000 by default, which take from 35 MB to about 100 MB.
     ///
     /// When the table is full, a new pair replaces a lightly used one. A uid that is being refused,
     /// a ban, a slot and stock are kept: when nothing else is left, a new uid's check in memory or in an outage

@@ -116,6 +116,12 @@ impl<E: Entry> Table<E> {
         self.sweep(now);
         let has_room = self.entries.len() < self.capacity || self.evict_for(owner, now);
         if has_room {
+            let len = self.entries.len();
+            // The map would double past the table's capacity.
+            if len == self.entries.capacity() {
+                self.entries
+                    .reserve_exact(len.min(self.capacity - len).max(1));
+            }
             *self.sizes.entry(owner).or_default() += 1;
             self.entries.insert(op.account(), (owner, entry));
         }
