@@ -60,8 +60,8 @@ impl Rules {
 
     /// The policy's own `block`.
     pub(crate) fn blocked_ranges(&self) -> impl Iterator<Item = IpNet> {
-        let ranges = policy_summary(&self.policy).block.iter();
-        ranges.filter_map(|text| parse_range(text).ok())
+        let ranges = policy_summary(&self.policy).block.into_iter();
+        ranges.filter_map(|text| parse_range(&text).ok())
     }
 
     /// Whether the policy's own `block` holds this address.

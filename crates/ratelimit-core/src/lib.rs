@@ -27,8 +27,8 @@ pub mod internal {
     pub use crate::error::{config_error, or_panic};
     pub use crate::log_limit::OnceAMinute;
     pub use crate::quota::{
-        MAX_AMOUNT, MAX_SPAN, Refill, Spec, checked_amount, checked_span, describe_span,
-        parse_duration, parse_rate,
+        MAX_AMOUNT, MAX_SPAN, QUOTA_OPTIONS, Refill, Spec, checked_amount, checked_span,
+        describe_span, parse_duration, parse_rate,
     };
     pub use crate::share::Share;
     pub use crate::sync::{lock, unpoisoned};

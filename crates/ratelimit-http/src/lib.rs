@@ -18,26 +18,25 @@ mod changes;
 mod charges;
 mod client_ip;
 mod compile;
-mod condition;
-
 #[cfg(feature = "policy-file")]
 mod file;
+mod flaw;
 mod gate;
 mod guard;
 mod host;
 mod never_seen;
-#[cfg(feature = "policy-file")]
-mod origin;
 mod policy;
+mod policy_file;
 mod policy_header;
 mod published;
 mod request;
-
 mod response;
 mod route;
 mod rule;
 mod select;
+mod settings;
 mod snapshots;
+mod summary;
 mod test_request;
 mod uid;
 mod usages;
@@ -60,23 +59,23 @@ pub use uid::Uid;
 pub mod internal {
     pub use ratelimit_redis::internal::*;
 
-    #[cfg(feature = "policy-file")]
-    pub use crate::file::summary::{
-        PolicySummary, RuleSummary, is_same_tier, policy_summary, summaries, warnings, with_rules,
-    };
     pub use crate::{
         admission::missing_admission,
         admit::{Admitting, Deciding, admit},
         client_ip::parse_address,
-        compile::Warning,
+        compile::{Warning, check_policy as warnings},
         guard::ResponseGuard,
-        published::{published_policy, sees_addresses},
+        published::{published_http, published_policy},
         response::{
             ResponseHeaders, is_grpc_call, status_number, write_grpc, write_problem,
             write_rejection_headers,
         },
+        settings::{Condition, HttpSettings, RuleSettings},
+        summary::{
+            PolicySummary, RuleSummary, policy_summary, sees_addresses, summaries, with_rules,
+        },
         test_request::admit_for_test,
-        uid::NamedUid,
+        uid::{NamedUid, is_same_tier},
         usages::usages,
         view::{HeaderValues, RequestView},
     };

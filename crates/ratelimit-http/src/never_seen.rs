@@ -1,4 +1,30 @@
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+//! Helps to log a mistake that shows only in the traffic.
+
+use std::{
+    fmt::Arguments,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+/// A log line that is written at most once.
+#[derive(Default)]
+pub(crate) struct LogOnce(OnceLock<()>);
+
+impl LogOnce {
+    pub(crate) fn is_done(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    pub(crate) fn warn(&self, message: Arguments<'_>) {
+        (self.0).get_or_init(|| tracing::warn!(target: "ratelimit_redis", "{message}"));
+    }
+
+    pub(crate) fn error(&self, message: Arguments<'_>) {
+        (self.0).get_or_init(|| tracing::error!(target: "ratelimit_redis", "{message}"));
+    }
+}
 
 /// Finds out that something which requests may lack is in none of a policy's first requests.
 ///

@@ -1,6 +1,13 @@
+use std::sync::Arc;
+
 use ratelimit_redis::{ConfigError, internal::config_error};
 
-use crate::{HeaderStyle, Rule, rule::owned};
+use crate::{
+    HeaderStyle, Rule,
+    policy_file::PolicyFile,
+    rule::owned,
+    settings::{HttpSettings, RuleSettings},
+};
 
 /// A set of rules, and the settings that they share.
 ///
@@ -22,51 +29,39 @@ use crate::{HeaderStyle, Rule, rule::owned};
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Policy {
-    pub(crate) rules: Vec<Rule>,
-    pub(crate) headers: Option<HeaderStyle>,
-
-    pub(crate) trusted_proxies: Vec<String>,
-    pub(crate) trusted_hops: Option<u8>,
-    pub(crate) client_ip_header: Option<String>,
-    pub(crate) block: Vec<String>,
-    pub(crate) exempt: Vec<String>,
-    pub(crate) except: Vec<String>,
-    #[cfg(feature = "policy-file")]
-    pub(crate) origin: Option<crate::origin::Origin>,
+    // These two hold only what code has said, so that a reload can keep it.
+    pub(crate) rules: Vec<RuleSettings>,
+    pub(crate) http: HttpSettings,
+    pub(crate) file: Option<Arc<PolicyFile>>,
 }
 
 impl Policy {
     /// Makes a policy. Its rules' names must differ by more than case.
     pub fn new(rules: impl IntoIterator<Item = Rule>) -> Self {
         Self {
-            rules: rules.into_iter().collect(),
-            headers: None,
-            trusted_proxies: Vec::new(),
-            trusted_hops: None,
-            client_ip_header: None,
-            block: Vec::new(),
-            exempt: Vec::new(),
-            except: Vec::new(),
-            #[cfg(feature = "policy-file")]
-            origin: None,
+            rules: rules.into_iter().map(|rule| rule.0).collect(),
+            http: HttpSettings::default(),
+            file: None,
         }
     }
 
     /// Adds a rule, as to a policy that came from a file. A reload keeps what code has added.
-    pub fn rule(self, rule: Rule) -> Self {
-        self.edit(|policy| policy.rules.push(rule.clone()))
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule.0);
+        self
     }
 
     /// Sets which headers tell clients about their limits.
-    pub fn headers(self, style: HeaderStyle) -> Self {
-        self.edit(|policy| policy.headers = Some(style))
+    pub fn headers(mut self, style: HeaderStyle) -> Self {
+        self.http.headers = Some(style);
+        self
     }
 
     /// Believes the [forwarding header](Self::client_ip_header) from peers at these addresses or in
     /// these ranges. The client is the rightmost address in it that is not trusted.
-    pub fn trusted_proxies(self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let ranges: Vec<_> = owned(ranges).collect();
-        self.edit(|policy| policy.trusted_proxies.extend_from_slice(&ranges))
+    pub fn trusted_proxies(mut self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.http.trusted_proxies.extend(owned(ranges));
+        self
     }
 
     /// Sets how many addresses your proxies add to the [forwarding header](Self::client_ip_header),
@@ -76,47 +71,91 @@ impl Policy {
     ///
     /// Above 0 any peer is believed, so the server must be reachable through those proxies only. Use this
     /// or [`trusted_proxies`](Self::trusted_proxies), not both.
-    pub fn trusted_hops(self, hops: u8) -> Self {
-        self.edit(|policy| policy.trusted_hops = Some(hops))
+    pub fn trusted_hops(mut self, hops: u8) -> Self {
+        self.http.trusted_hops = Some(hops);
+        self
     }
 
     /// Sets the one header in which trusted proxies name the client: `x-forwarded-for` (the
     /// default), `forwarded`, or a CDN's own, such as `cf-connecting-ip`.
-    pub fn client_ip_header(self, name: impl AsRef<str>) -> Self {
-        self.edit(|policy| policy.client_ip_header = Some(name.as_ref().to_owned()))
+    pub fn client_ip_header(mut self, name: impl AsRef<str>) -> Self {
+        self.http.client_ip_header = Some(name.as_ref().to_owned());
+        self
     }
 
     /// Answers 403 to clients at these addresses or in these ranges, even if they are
     /// [exempt](Self::exempt), on every route that is not [excepted](Self::except).
-    pub fn block(self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let ranges: Vec<_> = owned(ranges).collect();
-        self.edit(|policy| policy.block.extend_from_slice(&ranges))
+    pub fn block(mut self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.http.block.extend(owned(ranges));
+        self
     }
 
     /// Keeps every rule from clients at these addresses or in these ranges.
-    pub fn exempt(self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let ranges: Vec<_> = owned(ranges).collect();
-        self.edit(|policy| policy.exempt.extend_from_slice(&ranges))
+    pub fn exempt(mut self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.http.exempt.extend(owned(ranges));
+        self
     }
 
     /// Keeps every rule from these routes, when they are spelled as written here.
-    pub fn except(self, routes: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let routes: Vec<_> = owned(routes).collect();
-        self.edit(|policy| policy.except.extend_from_slice(&routes))
+    pub fn except(mut self, routes: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.http.except.extend(owned(routes));
+        self
     }
 
-    /// Whether it says what stands in front of the server. Until it does, no address is known.
-    pub(crate) fn states_proxies(&self) -> bool {
-        self.trusted_hops.is_some() || !self.trusted_proxies.is_empty()
+    /// The file's rules, and then the code's.
+    #[doc(hidden)]
+    pub fn rules(&self) -> impl Iterator<Item = &RuleSettings> {
+        let from_file = self.file.iter().flat_map(|file| &file.rules);
+        from_file.chain(&self.rules)
+    }
+
+    /// The file's shared settings, joined with the code's.
+    #[doc(hidden)]
+    pub fn http(&self) -> HttpSettings {
+        let code = self.http.clone();
+        let Some(file) = self.file.as_ref().map(|file| file.http.clone()) else {
+            return code;
+        };
+        HttpSettings {
+            headers: code.headers.or(file.headers),
+            trusted_proxies: [file.trusted_proxies, code.trusted_proxies].concat(),
+            trusted_hops: code.trusted_hops.or(file.trusted_hops),
+            client_ip_header: code.client_ip_header.or(file.client_ip_header),
+            block: [file.block, code.block].concat(),
+            exempt: [file.exempt, code.exempt].concat(),
+            except: [file.except, code.except].concat(),
+        }
+    }
+
+    /// The prefix in its file's `[store]`.
+    #[doc(hidden)]
+    pub fn prefix(&self) -> Option<&str> {
+        self.file.as_ref()?.store.prefix.as_deref()
+    }
+
+    /// Its shared settings around other rules, for a gate that serves no client. That needs no word on
+    /// proxies, and leaves the limiter as it is.
+    #[doc(hidden)]
+    pub fn with_rules(&self, rules: impl IntoIterator<Item = RuleSettings>) -> Self {
+        let mut http = self.http();
+        if !http.sees_addresses() {
+            (http.trusted_hops, http.client_ip_header) = (Some(0), None);
+        }
+        Self {
+            rules: rules.into_iter().collect(),
+            http,
+            file: None,
+        }
     }
 
     /// Fails if it goes by addresses that it cannot know.
     pub(crate) fn check_proxies(&self) -> Result<(), ConfigError> {
-        let user = match self.rules.iter().find(|rule| rule.goes_by_address()) {
-            _ if self.states_proxies() => return Ok(()),
+        let http = self.http();
+        let user = match self.rules().find(|rule| rule.goes_by_address()) {
+            _ if http.sees_addresses() => return Ok(()),
             Some(rule) => format!("the rule {:?}", rule.name),
-            None if !self.block.is_empty() => "`block`".into(),
-            None if !self.exempt.is_empty() => "`exempt`".into(),
+            None if !http.block.is_empty() => "`block`".into(),
+            None if !http.exempt.is_empty() => "`exempt`".into(),
             None => return Ok(()),
         };
         Err(config_error(format!(
@@ -124,22 +163,6 @@ impl Policy {
              `trusted_hops = 0` if clients connect directly, `trusted_hops = 1` if a proxy adds one address to x-forwarded-for, \
              or `trusted_proxies = [\"10.0.0.0/8\"]` if you know the proxies' addresses. In code that is `Policy::new(rules).trusted_hops(0)`. docs/clients.md lists the common platforms"
         )))
-    }
-
-    /// Makes a change, and notes it as the code's if the policy came from a file.
-    fn edit(mut self, change: impl Fn(&mut Self)) -> Self {
-        #[cfg(feature = "policy-file")]
-        if let Some(origin) = &mut self.origin {
-            change(&mut origin.added);
-        }
-        change(&mut self);
-        self
-    }
-
-    pub(crate) fn forwarding_header(&self) -> &str {
-        self.client_ip_header
-            .as_deref()
-            .unwrap_or("x-forwarded-for")
     }
 }
 

@@ -1,20 +1,16 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use ratelimit_redis::{Ban, OnOutage, Quota, internal::LimitOptions};
+use ratelimit_redis::{Ban, OnOutage, Quota};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     RequestInfo, Uid,
-    condition::{Condition, Effect},
-    uid::{Source, UidFormat},
+    settings::{Condition, RuleSettings},
 };
 
-const DEFAULT_IPV4_PREFIX: u8 = 32;
-const DEFAULT_IPV6_PREFIX: u8 = 56;
-
-pub(crate) type RequestFn<T> = Arc<dyn Fn(&RequestInfo<'_>) -> T + Send + Sync>;
-
 /// What a rule does with a request that has no uid.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum IfMissing {
     /// Answer 400, naming what is missing.
@@ -22,12 +18,6 @@ pub enum IfMissing {
     Refuse,
     /// Leave the request to the other rules.
     Skip,
-}
-
-#[derive(Clone)]
-pub(crate) enum Cost {
-    Fixed(u64),
-    Computed(RequestFn<u64>),
 }
 
 /// A quota, and the requests that count against it.
@@ -46,70 +36,31 @@ pub(crate) enum Cost {
 ///     .count_status([401, 403]);
 /// assert!(Gate::new(Limiter::memory(), Policy::new([login]).trusted_hops(0)).is_ok());
 /// ```
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 #[must_use]
-pub struct Rule {
-    pub(crate) name: String,
-    pub(crate) quota: Quota,
-    pub(crate) uid: Uid,
-    pub(crate) routes: Option<Vec<String>>,
-    pub(crate) except: Vec<String>,
-    pub(crate) exempt: Vec<String>,
-    pub(crate) conditions: Vec<Condition>,
-    pub(crate) predicates: Vec<RequestFn<bool>>,
-    pub(crate) cost: Cost,
-    pub(crate) route_costs: Vec<(String, u64)>,
-    /// An unlimited tier has no quota.
-    pub(crate) tiers: Vec<(String, Option<Quota>)>,
-    pub(crate) if_missing: IfMissing,
-    pub(crate) count_status: Option<Vec<u16>>,
-    pub(crate) refund_status: Option<Vec<u16>>,
-    pub(crate) options: LimitOptions,
-    pub(crate) has_headers: bool,
-    pub(crate) ipv4_prefix: Option<u8>,
-    pub(crate) ipv6_prefix: Option<u8>,
-    pub(crate) ignore_case: bool,
-    pub(crate) by_name: bool,
-}
+pub struct Rule(#[doc(hidden)] pub RuleSettings);
 
 impl Rule {
     /// Makes a rule. The name appears in headers and, with the uid, picks the counter. It is 1 to
     /// 64 printable ASCII characters other than `"` and `\`.
     pub fn new(name: impl Into<String>, quota: Quota) -> Self {
-        Self {
+        Self(RuleSettings {
             name: name.into(),
             quota,
-            uid: Uid::ip(),
-            routes: None,
-            except: Vec::new(),
-            exempt: Vec::new(),
-            conditions: Vec::new(),
-            predicates: Vec::new(),
-            cost: Cost::Fixed(1),
-            route_costs: Vec::new(),
-            tiers: Vec::new(),
-            if_missing: IfMissing::default(),
-            count_status: None,
-            refund_status: None,
-            options: LimitOptions::default(),
-            has_headers: true,
-            ipv4_prefix: None,
-            ipv6_prefix: None,
-            ignore_case: false,
-            by_name: false,
-        }
+            ..RuleSettings::default()
+        })
     }
 
     /// Sets whom a request counts against.
     pub fn per(mut self, uid: Uid) -> Self {
-        self.uid = uid;
+        self.0.uid = uid;
         self
     }
 
     /// Applies the rule only where it is named: by a handler's `Admission::check`, or by a layer's
     /// [`Gate::only`](crate::Gate::only). A rule with [`Uid::app`] is like this already.
     pub fn by_name(mut self) -> Self {
-        self.by_name = true;
+        self.0.by_name = true;
         self
     }
 
@@ -119,19 +70,19 @@ impl Rule {
     /// WebSocket over HTTP/2. Percent escapes and spare slashes do not hide a request from its
     /// route.
     pub fn routes(mut self, routes: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.routes.get_or_insert_default().extend(owned(routes));
+        self.0.routes.get_or_insert_default().extend(owned(routes));
         self
     }
 
     /// Leaves out these routes, when they are spelled as written here.
     pub fn except(mut self, routes: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.except.extend(owned(routes));
+        self.0.except.extend(owned(routes));
         self
     }
 
     /// Leaves out clients at these addresses or in these ranges, such as `"192.0.2.0/24"`.
     pub fn exempt(mut self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.exempt.extend(owned(ranges));
+        self.0.exempt.extend(owned(ranges));
         self
     }
 
@@ -140,13 +91,14 @@ impl Rule {
         mut self,
         condition: impl Fn(&RequestInfo<'_>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.predicates.push(Arc::new(condition));
+        self.0.predicates.push(Arc::new(condition));
         self
     }
 
     /// Applies the rule only to requests in which `source` has a value that is not empty.
-    pub fn when_present(self, source: Uid) -> Self {
-        self.condition(Effect::When, source, None)
+    pub fn when_present(mut self, source: Uid) -> Self {
+        self.0.when.push(Condition::new(source, None));
+        self
     }
 
     /// Applies the rule only to requests in which `source` has one of these values. Values are
@@ -161,36 +113,35 @@ impl Rule {
     ///     .unless_present(Uid::caller());
     /// assert!(Gate::new(Limiter::memory(), Policy::new([anonymous]).trusted_hops(0)).is_ok());
     /// ```
-    pub fn when_one_of(self, source: Uid, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.condition(Effect::When, source, Some(owned(values).collect()))
+    pub fn when_one_of(mut self, source: Uid, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let values = Some(owned(values).collect());
+        self.0.when.push(Condition::new(source, values));
+        self
     }
 
     /// Leaves out requests in which `source` has a value that is not empty.
-    pub fn unless_present(self, source: Uid) -> Self {
-        self.condition(Effect::Unless, source, None)
+    pub fn unless_present(mut self, source: Uid) -> Self {
+        self.0.unless.push(Condition::new(source, None));
+        self
     }
 
     /// Leaves out requests in which `source` has one of these values, and no other.
     ///
     /// A client can send any header, cookie or query parameter, and so leave the rule.
-    pub fn unless_one_of(self, source: Uid, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.condition(Effect::Unless, source, Some(owned(values).collect()))
-    }
-
-    fn condition(mut self, effect: Effect, source: Uid, values: Option<Vec<String>>) -> Self {
-        self.conditions.push(Condition {
-            effect,
-            source,
-            values,
-            is_secret: false,
-        });
+    pub fn unless_one_of(
+        mut self,
+        source: Uid,
+        values: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Self {
+        let values = Some(owned(values).collect());
+        self.0.unless.push(Condition::new(source, values));
         self
     }
 
     /// Sets what a request costs. A cost of 0 is for requests that are settled afterwards: each
     /// spends nothing at first, and is admitted while at least 1 is left.
     pub fn cost(mut self, cost: u64) -> Self {
-        self.cost = Cost::Fixed(cost);
+        (self.0.cost, self.0.cost_with) = (cost, None);
         self
     }
 
@@ -200,7 +151,8 @@ impl Rule {
         mut self,
         cost: impl Fn(&RequestInfo<'_>) -> u64 + Send + Sync + 'static,
     ) -> Self {
-        self.cost = Cost::Computed(Arc::new(cost));
+        self.0.cost = 1;
+        self.0.cost_with = Some(Arc::new(cost));
         self
     }
 
@@ -209,26 +161,26 @@ impl Rule {
     /// such as `//search`, costs the greater of this and what it would cost without this entry.
     /// A route that costs 0 is free: it is never refused for lack of quota.
     pub fn cost_for(mut self, route: impl Into<String>, cost: u64) -> Self {
-        self.route_costs.push((route.into(), cost));
+        self.0.route_costs.push((route.into(), cost));
         self
     }
 
     /// Sets the quota for callers of a [tier](crate::Caller::tier). It must have the rule's
     /// algorithm. A request with no caller has the tier `anonymous`.
     pub fn tier(mut self, tier: impl Into<String>, quota: Quota) -> Self {
-        self.tiers.push((tier.into(), Some(quota)));
+        self.0.tiers.push((tier.into(), Some(quota)));
         self
     }
 
     /// Leaves out callers of a tier.
     pub fn unlimited_tier(mut self, tier: impl Into<String>) -> Self {
-        self.tiers.push((tier.into(), None));
+        self.0.tiers.push((tier.into(), None));
         self
     }
 
     /// Sets what happens to a request that has no uid.
     pub fn if_missing(mut self, if_missing: IfMissing) -> Self {
-        self.if_missing = if_missing;
+        self.0.if_missing = if_missing;
         self
     }
 
@@ -238,27 +190,30 @@ impl Rule {
     /// overshoot. A request that is dropped before it has a status stays charged. A gRPC response
     /// has the HTTP equivalent of its `grpc-status`.
     pub fn count_status(mut self, statuses: impl IntoIterator<Item = u16>) -> Self {
-        self.count_status.get_or_insert_default().extend(statuses);
+        self.0.count_status.get_or_insert_default().extend(statuses);
         self
     }
 
     /// Refunds responses with these statuses, such as `[304]` or `500..=599`. It is the converse of
     /// [`count_status`](Self::count_status).
     pub fn refund_status(mut self, statuses: impl IntoIterator<Item = u16>) -> Self {
-        self.refund_status.get_or_insert_default().extend(statuses);
+        self.0
+            .refund_status
+            .get_or_insert_default()
+            .extend(statuses);
         self
     }
 
     /// Blocks a uid from this rule's requests after repeated refusals, or by hand.
     pub fn ban(mut self, ban: Ban) -> Self {
-        self.options.ban = Some(ban);
+        self.0.options.ban = Some(ban);
         self
     }
 
     /// Counts and reports, but never refuses and stays out of the headers. A [ban](Self::ban) and
     /// a [`max_wait`](Self::max_wait) are ignored.
     pub fn shadow(mut self) -> Self {
-        (self.options.shadow, self.options.soft) = (true, false);
+        (self.0.options.shadow, self.0.options.soft) = (true, false);
         self
     }
 
@@ -266,20 +221,20 @@ impl Rule {
     /// [`Limit::soft`](crate::Limit::soft). A [ban](Self::ban) and a [`max_wait`](Self::max_wait) are
     /// ignored.
     pub fn soft(mut self) -> Self {
-        (self.options.shadow, self.options.soft) = (false, true);
+        (self.0.options.shadow, self.0.options.soft) = (false, true);
         self
     }
 
     /// Calls the limiter's [`on_threshold`](crate::LimiterBuilder::on_threshold) hook when a uid has
     /// used one of these percentages of its quota: see [`Limit::notify_at`](crate::Limit::notify_at).
     pub fn notify_at(mut self, percents: impl IntoIterator<Item = u16>) -> Self {
-        self.options.notify_at.extend(percents);
+        self.0.options.notify_at.extend(percents);
         self
     }
 
     /// Holds a request until its turn, if that comes within `max_wait`, instead of refusing it.
     pub fn max_wait(mut self, max_wait: Duration) -> Self {
-        self.options.max_wait = Some(max_wait);
+        self.0.options.max_wait = Some(max_wait);
         self
     }
 
@@ -287,26 +242,26 @@ impl Rule {
     /// more than the quota: see [`Limit::tolerance`](crate::Limit::tolerance). A request skips the
     /// wait only if all of its rules have a tolerance.
     pub fn tolerance(mut self, percent: f64) -> Self {
-        self.options.tolerance = Some(percent);
+        self.0.options.tolerance = Some(percent);
         self
     }
 
     /// Sets what happens while Redis is out of reach, in place of the limiter's setting.
     pub fn on_outage(mut self, on_outage: OnOutage) -> Self {
-        self.options.on_outage = Some(on_outage);
+        self.0.options.on_outage = Some(on_outage);
         self
     }
 
     /// Keeps the rule out of the rate-limit headers. Its refusals still have `Retry-After`.
     pub fn without_headers(mut self) -> Self {
-        self.has_headers = false;
+        self.0.without_headers = true;
         self
     }
 
     /// Counts `ada`, `Ada` and ` ADA ` as one uid. Each value is trimmed, normalised (NFKC) and
     /// case-folded. Routes and conditions are not affected.
     pub fn ignore_case(mut self) -> Self {
-        self.ignore_case = true;
+        self.0.ignore_case = true;
         self
     }
 
@@ -314,53 +269,24 @@ impl Rule {
     /// [handles](crate::UidHandle) alone. Those that it shows then reach Redis as text, so a uid that
     /// looks like a secret gets a warning.
     pub fn reveal_uids(mut self) -> Self {
-        self.options.reveal_uids = true;
+        self.0.options.reveal_uids = true;
         self
     }
 
     /// Sets how many leading bits of an IPv4 address make one client. The default is all 32.
     pub fn ipv4_prefix(mut self, bits: u8) -> Self {
-        self.ipv4_prefix = Some(bits);
+        self.0.ipv4_prefix = Some(bits);
         self
     }
 
     /// Sets how many leading bits of an IPv6 address make one client. The default is 56, the size
     /// of a usual home allocation.
     pub fn ipv6_prefix(mut self, bits: u8) -> Self {
-        self.ipv6_prefix = Some(bits);
+        self.0.ipv6_prefix = Some(bits);
         self
-    }
-
-    pub(crate) fn is_by_name(&self) -> bool {
-        self.by_name || self.uid.is_app()
-    }
-
-    pub(crate) fn goes_by_address(&self) -> bool {
-        let of_conditions = self.conditions.iter().flat_map(|one| one.source.sources());
-        let mut sources = self.uid.sources().chain(of_conditions);
-        !self.exempt.is_empty() || sources.any(|source| matches!(source, Source::Ip))
-    }
-
-    pub(crate) fn uid_format(&self) -> UidFormat {
-        UidFormat {
-            ipv4_prefix: self.ipv4_prefix.unwrap_or(DEFAULT_IPV4_PREFIX),
-            ipv6_prefix: self.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX),
-            ignore_case: self.ignore_case,
-        }
     }
 }
 
 pub(crate) fn owned(texts: impl IntoIterator<Item: AsRef<str>>) -> impl Iterator<Item = String> {
     texts.into_iter().map(|text| text.as_ref().to_owned())
-}
-
-impl fmt::Debug for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rule")
-            .field("name", &self.name)
-            .field("quota", &self.quota)
-            .field("uid", &self.uid)
-            .field("routes", &self.routes)
-            .finish_non_exhaustive()
-    }
 }

@@ -84,22 +84,18 @@ impl Calendar {
         }
     }
 
-    /// `other`'s zone, and those of its starts that this unit has.
-    pub(super) fn with_times_of(&self, other: &Self) -> Self {
-        let mut calendar = Self {
-            zone: other.zone.clone(),
-            ..Self::new(self.unit)
-        };
+    /// Takes `other`'s zone, and those of its starts that this unit has.
+    pub(super) fn take_times_of(&mut self, other: &Self) {
+        self.zone = other.zone.clone();
         if self.unit.has_days() {
-            calendar.day_starts = other.day_starts;
+            self.day_starts = other.day_starts;
         }
         if self.unit == CalendarUnit::Week {
-            calendar.week_starts = other.week_starts;
+            self.week_starts = other.week_starts;
         }
         if self.unit.months().is_some() {
-            calendar.month_starts = other.month_starts;
+            self.month_starts = other.month_starts;
         }
-        calendar
     }
 
     /// The period that holds `now`. Past the year 9999 there is just one.
@@ -162,17 +158,10 @@ impl Calendar {
             Timestamp::from_second(start + length)?,
         );
         // A zone that shifts by half an hour cuts one hour short.
-        if let Some(shift) = self
-            .zone
-            .following(start)
-            .next()
-            .map(|shift| shift.timestamp())
-        {
-            if shift <= now {
-                start = shift;
-            } else {
-                end = end.min(shift);
-            }
+        match self.zone.following(start).next().map(|one| one.timestamp()) {
+            Some(shift) if shift <= now => start = shift,
+            Some(shift) => end = end.min(shift),
+            None => {}
         }
         Ok((start, end))
     }
@@ -186,11 +175,8 @@ impl fmt::Display for Calendar {
             write!(f, ", from day {}", self.month_starts)?;
         }
         if self.week_starts != Weekday::Monday {
-            write!(
-                f,
-                ", from {}",
-                format!("{:?}", self.week_starts).to_lowercase()
-            )?;
+            let day = format!("{:?}", self.week_starts).to_lowercase();
+            write!(f, ", from {day}")?;
         }
         if self.day_starts != Time::midnight() {
             write!(f, ", from {}", self.day_starts.strftime("%H:%M"))?;

@@ -12,6 +12,7 @@ pub use bounds::{MAX_AMOUNT, MAX_SPAN, checked_amount, checked_span, describe_sp
 use calendar::Calendar;
 pub use calendar::CalendarUnit;
 pub use parse::{parse_duration, parse_rate};
+pub use text::QUOTA_OPTIONS;
 
 use crate::{
     ConfigError,

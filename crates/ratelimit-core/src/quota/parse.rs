@@ -92,18 +92,8 @@ fn read_duration(text: &str, as_written: &str) -> Result<Duration, ConfigError> 
                 "is ambiguous: M could be minutes or months; write \"min\" or \"month\"",
             );
         }
-        if matches!(
-            &*unit.to_lowercase(),
-            "mo" | "month"
-                | "months"
-                | "quarter"
-                | "quarters"
-                | "y"
-                | "yr"
-                | "yrs"
-                | "year"
-                | "years"
-        ) {
+        let singular = unit.strip_suffix(['s', 'S']).unwrap_or(unit);
+        if unit_of_months(singular).is_some() {
             return refuse(
                 "is ambiguous: months and years vary in length; write days, such as \"30d\", \
                  or use the calendar algorithm for one month, quarter or year",

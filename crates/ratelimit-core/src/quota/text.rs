@@ -1,6 +1,6 @@
 //! A whole quota as one line: a rate, and then its algorithm and options, set off by commas.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
 
 use jiff::tz::TimeZone;
 
@@ -10,43 +10,59 @@ use super::{
 };
 use crate::{ConfigError, error::config_error};
 
+type SetOption = fn(Quota, &str) -> Result<Quota, ConfigError>;
+
+/// Each option by its key in a policy file, and how to set it from text. Each is bounded by those
+/// before it here.
+pub const QUOTA_OPTIONS: [(&str, SetOption); 7] = [
+    ("burst", |quota, text| quota.try_burst(parse_count(text)?)),
+    ("floor", |quota, text| quota.try_floor(parse_count(text)?)),
+    ("lease", |quota, text| {
+        quota.try_lease(parse_duration(text)?)
+    }),
+    ("time_zone", Quota::try_time_zone),
+    ("day_starts", Quota::try_day_starts),
+    ("week_starts", Quota::try_week_starts),
+    ("month_starts", |quota, text| {
+        let no_day = |_| config_error(format!("a month cannot start on day {text:?}; use 1 to 31"));
+        quota.try_month_starts(text.trim().parse().map_err(no_day)?)
+    }),
+];
+
 impl Quota {
     /// Reads a quota as a policy file writes it: `100/minute`, `5/15m`, `1_000 per hour`, or a bare
     /// number for stock and concurrency. Options may follow, as in `100/minute, burst 20`.
     ///
     /// [`str::parse`] takes the algorithm from the text instead.
     pub fn parse(algorithm: Algorithm, text: &str) -> Result<Self, ConfigError> {
-        let parts = Parts::of(text)?;
-        match parts.algorithm()? {
-            Some(named) if named != algorithm => Err(config_error(format!(
-                "{text:?} is a {named} quota, where a {algorithm} quota is needed; remove \"{named}\""
-            ))),
-            _ => parts.into_quota(algorithm),
-        }
+        read(text, Some(algorithm), None)
     }
 
-    /// Reads a quota to use in place of this one. As a tier does, it keeps this one's algorithm and
-    /// times unless it gives its own. `0` needs no period.
+    /// Reads a quota that keeps this one's algorithm and times, unless it gives its own.
+    #[doc(hidden)]
+    pub fn parse_similar(&self, text: &str) -> Result<Self, ConfigError> {
+        read(text, Some(self.algorithm), Some(self))
+    }
+
+    /// Like [`parse_similar`](Self::parse_similar), but `0` needs no period.
     #[doc(hidden)]
     pub fn parse_replacement(&self, text: &str) -> Result<Self, ConfigError> {
-        if text.trim() == "0" {
-            return Ok(Self {
-                count: 0,
-                capacity: 0,
-                floor: 0,
-                lease: DEFAULT_LEASE,
-                ..self.clone()
-            });
+        if text.trim() != "0" {
+            return self.parse_similar(text);
         }
-        let (mut quota, parts) = (Self::parse(self.algorithm, text)?, Parts::of(text)?);
-        if let (Some(calendar), Some(old)) = (&mut quota.calendar, &self.calendar) {
-            *calendar = calendar.with_times_of(old);
-            quota = parts.set_times(quota)?;
+        Ok(Self {
+            calendar: self.calendar.clone(),
+            ..Self::plain(self.algorithm, 0, self.period)?
+        })
+    }
+
+    /// Takes the other's lease, if it lends anything.
+    #[doc(hidden)]
+    pub fn with_lease_of(mut self, other: &Self) -> Self {
+        if self.floor > 0 {
+            self.lease = other.lease;
         }
-        if parts.lease.is_none() && quota.floor > 0 {
-            quota.lease = self.lease;
-        }
-        Ok(quota)
+        self
     }
 
     /// The quota as it displays, less its algorithm, for where that is shown beside it.
@@ -97,124 +113,80 @@ impl FromStr for Quota {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
-        let parts = Parts::of(text)?;
-        let implied = parts
-            .zone
-            .map_or(Algorithm::TokenBucket, |_| Algorithm::Calendar);
-        let algorithm = parts.algorithm()?.unwrap_or(implied);
-        parts.into_quota(algorithm)
+        read(text, None, None)
     }
 }
 
-/// The text of each setting.
-#[derive(Default)]
-struct Parts<'a> {
-    rate: &'a str,
-    algorithm: Option<&'a str>,
-    burst: Option<&'a str>,
-    floor: Option<&'a str>,
-    lease: Option<&'a str>,
-    zone: Option<&'a str>,
-    day_starts: Option<&'a str>,
-    week_starts: Option<&'a str>,
-    month_starts: Option<&'a str>,
-}
-
-impl<'a> Parts<'a> {
-    fn of(text: &'a str) -> Result<Self, ConfigError> {
-        refuse_other_forms(text)?;
-        // A comma before a digit stays in the rate, whose error explains "1,000".
-        let starts_option = |at: &usize| {
-            let rest = text[at + 1..].trim_start();
-            rest.starts_with(char::is_alphabetic)
-        };
-        let mut commas = text.match_indices(',').map(|(at, _)| at);
-        let end = commas.find(starts_option);
-        let (rate, options) = text.split_at(end.unwrap_or(text.len()));
-        let mut parts = Self {
-            rate,
-            ..Self::default()
-        };
-        for option in options.split(',').skip(1) {
-            parts.add(option.trim())?;
+/// What the text does not say of times, it takes from `similar`.
+fn read(
+    text: &str,
+    needed: Option<Algorithm>,
+    similar: Option<&Quota>,
+) -> Result<Quota, ConfigError> {
+    refuse_other_forms(text)?;
+    let (rate, options) = split(text)?;
+    let algorithm = match options.get("algorithm") {
+        Some(name) => name.parse()?,
+        None if options.contains_key("time_zone") => needed.unwrap_or(Algorithm::Calendar),
+        None => needed.unwrap_or(Algorithm::TokenBucket),
+    };
+    if let Some(needed) = needed.filter(|needed| *needed != algorithm) {
+        return Err(config_error(format!(
+            "{text:?} is a {algorithm} quota, where a {needed} quota is needed; remove \"{algorithm}\""
+        )));
+    }
+    let mut quota = parse_quota(algorithm, rate)?;
+    let old = similar.and_then(|similar| similar.calendar.as_ref());
+    if let Some((calendar, old)) = quota.calendar.as_mut().zip(old) {
+        calendar.take_times_of(old);
+    }
+    for (key, set) in QUOTA_OPTIONS {
+        if let Some(text) = options.get(key) {
+            quota = set(quota, text)?;
         }
-        Ok(parts)
     }
+    Ok(match similar {
+        Some(similar) if !options.contains_key("lease") => quota.with_lease_of(similar),
+        _ => quota,
+    })
+}
 
-    fn add(&mut self, option: &'a str) -> Result<(), ConfigError> {
-        let after = |keyword: &str| {
-            let (start, rest) = option.split_at_checked(keyword.len())?;
-            start.eq_ignore_ascii_case(keyword).then(|| rest.trim())
-        };
-        let (part, value) = if let Some(value) = after("burst ") {
-            (&mut self.burst, value)
-        } else if let Some(value) = after("floor ") {
-            (&mut self.floor, value)
-        } else if let Some(value) = after("lease ") {
-            (&mut self.lease, value)
-        } else if let Some(value) = after("from day ") {
-            (&mut self.month_starts, value)
-        } else if let Some(value) = after("from ") {
-            match value.starts_with(char::is_numeric) {
-                true => (&mut self.day_starts, value),
-                false => (&mut self.week_starts, value),
+/// The rate, and the value of each option by its key.
+fn split(text: &str) -> Result<(&str, BTreeMap<&str, &str>), ConfigError> {
+    // A comma before a digit stays in the rate, whose error explains "1,000".
+    let starts_option = |at: &usize| text[at + 1..].trim_start().starts_with(char::is_alphabetic);
+    let mut commas = text.match_indices(',').map(|(at, _)| at);
+    let (rate, rest) = text.split_at(commas.find(starts_option).unwrap_or(text.len()));
+    let mut options = BTreeMap::new();
+    for option in rest.split(',').skip(1).map(str::trim) {
+        let (word, value) = option.split_once(' ').unwrap_or_default();
+        let value = value.trim();
+        let (key, value) = match (&*word.to_ascii_lowercase(), value.split_once(' ')) {
+            ("burst", _) => ("burst", value),
+            ("floor", _) => ("floor", value),
+            ("lease", _) => ("lease", value),
+            ("from", Some((word, day))) if word.eq_ignore_ascii_case("day") => {
+                ("month_starts", day)
             }
-        } else if option.parse::<Algorithm>().is_ok() {
-            (&mut self.algorithm, option)
-        } else if TimeZone::get(option).is_ok() {
-            (&mut self.zone, option)
-        } else {
-            return Err(config_error(format!(
-                "{option:?} is not an option of a quota; write an algorithm, a time zone such as \
-                 \"Europe/Berlin\", \"burst 20\", \"floor 2\", \"lease 1m\", \"from day 15\", \
-                 \"from sunday\" or \"from 04:00\""
-            )));
+            ("from", _) if value.starts_with(char::is_numeric) => ("day_starts", value),
+            ("from", _) => ("week_starts", value),
+            _ if option.parse::<Algorithm>().is_ok() => ("algorithm", option),
+            _ if TimeZone::get(option).is_ok() => ("time_zone", option),
+            _ => {
+                return Err(config_error(format!(
+                    "{option:?} is not an option of a quota; write an algorithm, a time zone such as \
+                     \"Europe/Berlin\", \"burst 20\", \"floor 2\", \"lease 1m\", \"from day 15\", \
+                     \"from sunday\" or \"from 04:00\""
+                )));
+            }
         };
-        match part.replace(value) {
-            None => Ok(()),
-            Some(_) => Err(config_error(format!(
+        if options.insert(key, value).is_some() {
+            return Err(config_error(format!(
                 "{option:?} sets what the quota has set already; keep one of the two"
-            ))),
+            )));
         }
     }
-
-    fn algorithm(&self) -> Result<Option<Algorithm>, ConfigError> {
-        self.algorithm.map(str::parse).transpose()
-    }
-
-    /// Each option is bounded by those before it here, whatever their order in the text.
-    fn into_quota(self, algorithm: Algorithm) -> Result<Quota, ConfigError> {
-        let mut quota = parse_quota(algorithm, self.rate)?;
-        if let Some(burst) = self.burst {
-            quota = quota.try_burst(parse_count(burst)?)?;
-        }
-        if let Some(floor) = self.floor {
-            quota = quota.try_floor(parse_count(floor)?)?;
-        }
-        if let Some(lease) = self.lease {
-            quota = quota.try_lease(parse_duration(lease)?)?;
-        }
-        self.set_times(quota)
-    }
-
-    fn set_times(&self, mut quota: Quota) -> Result<Quota, ConfigError> {
-        if let Some(zone) = self.zone {
-            quota = quota.try_time_zone(zone)?;
-        }
-        if let Some(time) = self.day_starts {
-            quota = quota.try_day_starts(time)?;
-        }
-        if let Some(day) = self.week_starts {
-            quota = quota.try_week_starts(day)?;
-        }
-        if let Some(day) = self.month_starts {
-            let day = day.parse().map_err(|_| {
-                config_error(format!("a month cannot start on day {day:?}; use 1 to 31"))
-            })?;
-            quota = quota.try_month_starts(day)?;
-        }
-        Ok(quota)
-    }
+    Ok((rate, options))
 }
 
 /// A string, as the quota displays.

@@ -1,9 +1,12 @@
 //! Log lines for proxy settings that do not fit the traffic. Each is written once for a policy.
 
-use std::{net::IpAddr, sync::Once};
+use std::net::IpAddr;
 
 use super::address::is_private;
-use crate::{never_seen::NeverSeen, view::RequestView};
+use crate::{
+    never_seen::{LogOnce, NeverSeen},
+    view::RequestView,
+};
 
 /// Headers in which well-known proxies name the client.
 const FORWARDING_HEADERS: [&str; 8] = [
@@ -20,63 +23,40 @@ const FORWARDING_HEADERS: [&str; 8] = [
 /// Enough for any address. The rest of an unreadable entry stays out of the log.
 const LONGEST_ENTRY: usize = 64;
 
+#[derive(Default)]
 pub(super) struct ProxyWarnings {
-    no_address: Once,
-    untrusted_peer: Once,
-    untrusted_hop: Once,
-    unreadable_entry: Once,
-    too_few_entries: Once,
-    other_header: Once,
+    no_address: LogOnce,
+    untrusted_peer: LogOnce,
+    untrusted_hop: LogOnce,
+    unreadable_entry: LogOnce,
+    too_few_entries: LogOnce,
+    other_header: LogOnce,
     header_from_trusted: NeverSeen,
     header_from_untrusted: NeverSeen,
 }
 
-impl Default for ProxyWarnings {
-    fn default() -> Self {
-        Self {
-            no_address: Once::new(),
-            untrusted_peer: Once::new(),
-            untrusted_hop: Once::new(),
-            unreadable_entry: Once::new(),
-            too_few_entries: Once::new(),
-            other_header: Once::new(),
-            header_from_trusted: NeverSeen::default(),
-            header_from_untrusted: NeverSeen::default(),
-        }
-    }
-}
-
 impl ProxyWarnings {
     pub(super) fn unknown_proxies(&self) {
-        self.no_address.call_once(|| {
-            tracing::error!(
-                target: "ratelimit_redis",
-                "a block or a closure needs the client's address, and the policy does not say what stands in front of the server; set trusted_hops, to 0 if there is no proxy, or trusted_proxies"
-            );
-        });
+        self.no_address.error(format_args!(
+            "a block or a closure needs the client's address, and the policy does not say what stands in front of the server; set trusted_hops, to 0 if there is no proxy, or trusted_proxies"
+        ));
     }
 
     pub(super) fn no_peer(&self, request: &dyn RequestView) {
-        self.no_address.call_once(|| {
-            let remedy = request.peer_remedy();
-            tracing::error!(
-                target: "ratelimit_redis",
-                "the server gives the rate limiter no peer address to tell clients apart; {remedy}; behind a proxy on a Unix socket, set trusted_hops"
-            );
-        });
+        let remedy = request.peer_remedy();
+        self.no_address.error(format_args!(
+            "the server gives the rate limiter no peer address to tell clients apart; {remedy}; behind a proxy on a Unix socket, set trusted_hops"
+        ));
     }
 
     pub(super) fn no_address(&self, header: &str) {
-        self.no_address.call_once(|| {
-            tracing::error!(
-                target: "ratelimit_redis",
-                "a request has no peer address and no address in {header}; make the proxy send that header, or set client_ip_header to the one that it sends"
-            );
-        });
+        self.no_address.error(format_args!(
+            "a request has no peer address and no address in {header}; make the proxy send that header, or set client_ip_header to the one that it sends"
+        ));
     }
 
     pub(super) fn untrusted_peer(&self, peer: IpAddr, header: &str, request: &dyn RequestView) {
-        if self.untrusted_peer.is_completed() || !is_private(peer) {
+        if self.untrusted_peer.is_done() || !is_private(peer) {
             return;
         }
         let sent = if !request.headers(header).is_empty() {
@@ -91,45 +71,30 @@ impl ProxyWarnings {
         let Some(sent) = sent else {
             return;
         };
-        self.untrusted_peer.call_once(|| {
-            let rename = if sent == header {
-                String::new()
-            } else {
-                format!(", and set client_ip_header to {sent:?}")
-            };
-            tracing::warn!(
-                target: "ratelimit_redis",
-                "{peer} sends {sent} but is not a trusted proxy, so all its clients share one limit; if it is your proxy, add it to trusted_proxies or raise trusted_hops{rename}"
-            );
-        });
+        let rename = (sent != header).then(|| format!(", and set client_ip_header to {sent:?}"));
+        let rename = rename.unwrap_or_default();
+        self.untrusted_peer.warn(format_args!(
+            "{peer} sends {sent} but is not a trusted proxy, so all its clients share one limit; if it is your proxy, add it to trusted_proxies or raise trusted_hops{rename}"
+        ));
     }
 
     pub(super) fn untrusted_hop(&self, hop: IpAddr, header: &str) {
-        self.untrusted_hop.call_once(|| {
-            tracing::warn!(
-                target: "ratelimit_redis",
-                "the private address {hop} counts as the client, though {header} goes on to its left; if it is your proxy, add it to trusted_proxies or raise trusted_hops"
-            );
-        });
+        self.untrusted_hop.warn(format_args!(
+            "the private address {hop} counts as the client, though {header} goes on to its left; if it is your proxy, add it to trusted_proxies or raise trusted_hops"
+        ));
     }
 
     pub(super) fn unreadable_entry(&self, entry: &[u8], header: &str) {
-        self.unreadable_entry.call_once(|| {
-            let entry = entry[..entry.len().min(LONGEST_ENTRY)].escape_ascii();
-            tracing::warn!(
-                target: "ratelimit_redis",
-                "cannot read an address in the {header} entry \"{entry}\", so such requests count as the proxy; make the proxy write the client's address, or correct client_ip_header"
-            );
-        });
+        let entry = entry[..entry.len().min(LONGEST_ENTRY)].escape_ascii();
+        self.unreadable_entry.warn(format_args!(
+            "cannot read an address in the {header} entry \"{entry}\", so such requests count as the proxy; make the proxy write the client's address, or correct client_ip_header"
+        ));
     }
 
     pub(super) fn too_few_entries(&self, count: usize, hops: usize, header: &str) {
-        self.too_few_entries.call_once(|| {
-            tracing::warn!(
-                target: "ratelimit_redis",
-                "trusted_hops is {hops}, but a request's {header} lists only {count}, so a client can choose its address; lower trusted_hops, or close the way around the outer proxy"
-            );
-        });
+        self.too_few_entries.warn(format_args!(
+            "trusted_hops is {hops}, but a request's {header} lists only {count}, so a client can choose its address; lower trusted_hops, or close the way around the outer proxy"
+        ));
     }
 
     pub(super) fn header_found(&self) {
@@ -138,16 +103,13 @@ impl ProxyWarnings {
 
     /// One request with no forwarding header at all proves nothing: a health check has none.
     pub(super) fn header_missing(&self, header: &str, request: &dyn RequestView) {
-        if self.other_header.is_completed() {
+        if self.other_header.is_done() {
             return;
         }
         if let Some(sent) = any_forwarding_header(request).filter(|sent| *sent != header) {
-            self.other_header.call_once(|| {
-                tracing::warn!(
-                    target: "ratelimit_redis",
-                    "a trusted proxy sends {sent} but not {header}, so all its clients share one limit; if the proxy writes {sent} itself, set client_ip_header to {sent:?}"
-                );
-            });
+            self.other_header.warn(format_args!(
+                "a trusted proxy sends {sent} but not {header}, so all its clients share one limit; if the proxy writes {sent} itself, set client_ip_header to {sent:?}"
+            ));
         } else if self.header_from_trusted.miss() {
             let count = NeverSeen::REQUESTS;
             tracing::warn!(

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use super::PolicyError;
 use crate::{
     client_ip::{Ranges, parse_range},
-    condition::{Condition, Effect},
     route::Route,
+    settings::{Condition, RuleSettings},
     uid::{Context, Source},
 };
 
 pub(crate) struct CompiledCondition {
-    pub(super) effect: Effect,
+    pub(super) is_unless: bool,
     pub(crate) source: Source,
     pub(super) accepted: Accepted,
 }
@@ -26,15 +26,21 @@ pub(super) enum Accepted {
 }
 
 impl CompiledCondition {
-    pub(super) fn new(condition: &Condition, routes: &[Route]) -> Result<Self, PolicyError> {
-        let name = condition.source.to_string();
-        Self::read(condition, routes).map_err(|cause| {
-            let message = format!("the condition on {name:?} {cause}");
-            PolicyError::new(condition.effect.key(), message).at(name)
-        })
+    pub(super) fn all_of(rule: &RuleSettings, routes: &[Route]) -> Result<Vec<Self>, PolicyError> {
+        let mut all = Vec::new();
+        for (key, list) in [("when", &rule.when), ("unless", &rule.unless)] {
+            for condition in list.iter().filter(|one| !one.is_withheld()) {
+                let compiled = Self::new(condition, key == "unless", routes);
+                all.push(compiled.map_err(|cause| {
+                    let name = condition.source.to_string();
+                    PolicyError::new(key, format!("the condition on {name:?} {cause}")).at(name)
+                })?);
+            }
+        }
+        Ok(all)
     }
 
-    fn read(condition: &Condition, routes: &[Route]) -> Result<Self, String> {
+    fn new(condition: &Condition, is_unless: bool, routes: &[Route]) -> Result<Self, String> {
         let Some(source) = condition.source.single_source() else {
             return Err("has several sources; write a condition for each".into());
         };
@@ -59,7 +65,7 @@ impl CompiledCondition {
             accepted => accepted?,
         };
         Ok(Self {
-            effect: condition.effect,
+            is_unless,
             source: source.clone(),
             accepted,
         })
@@ -83,10 +89,7 @@ impl CompiledCondition {
                 all &= is_accepted;
             });
         }
-        match self.effect {
-            Effect::When => any,
-            Effect::Unless => !(any && all),
-        }
+        if self.is_unless { !(any && all) } else { any }
     }
 }
 
@@ -116,6 +119,7 @@ impl Accepted {
     pub(super) fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Any, _) => true,
+            (Self::Ranges(own), Self::Any) => own.whole_families().count() == 2,
             (Self::Values(own), Self::Values(other)) => own.is_superset(other),
             (Self::Ranges(own), Self::Ranges(other)) => other.iter().all(|range| own.covers(range)),
             _ => false,

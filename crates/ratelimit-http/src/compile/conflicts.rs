@@ -3,10 +3,10 @@
 use ratelimit_redis::Algorithm;
 
 use super::PolicyError;
-use crate::{IfMissing, Rule, condition::Effect, route::Route, rule::Cost, uid::Source};
+use crate::{IfMissing, route::Route, settings::RuleSettings, uid::Source};
 
-pub(super) fn check(rule: &Rule, routes: &[Route]) -> Result<(), PolicyError> {
-    if rule.uid.is_app() {
+pub(super) fn check(rule: &RuleSettings, routes: &[Route]) -> Result<(), PolicyError> {
+    if rule.uid.has(&Source::App) {
         return app_rule(rule);
     }
     if rule.routes.is_some() && routes.is_empty() {
@@ -17,20 +17,19 @@ pub(super) fn check(rule: &Rule, routes: &[Route]) -> Result<(), PolicyError> {
     statuses(rule)
 }
 
-fn app_rule(rule: &Rule) -> Result<(), PolicyError> {
+fn app_rule(rule: &RuleSettings) -> Result<(), PolicyError> {
     if rule.uid.sources().count() > 1 {
         let message = format!("the uid \"{}\" mixes in app; use app alone", rule.uid);
         return Err(PolicyError::new("uid", message));
     }
-    let has = |effect| rule.conditions.iter().any(|one| one.effect == effect);
     let needs_request = [
         ("routes", rule.routes.is_some()),
         ("except", !rule.except.is_empty()),
         ("exempt", !rule.exempt.is_empty()),
-        ("when", has(Effect::When) || !rule.predicates.is_empty()),
-        ("unless", has(Effect::Unless)),
+        ("when", !rule.when.is_empty() || !rule.predicates.is_empty()),
+        ("unless", !rule.unless.is_empty()),
         ("cost", !rule.route_costs.is_empty()),
-        ("cost", matches!(rule.cost, Cost::Computed(_))),
+        ("cost", rule.cost_with.is_some()),
         ("if_missing", rule.if_missing != IfMissing::Refuse),
         ("ipv4_prefix", rule.ipv4_prefix.is_some()),
         ("ipv6_prefix", rule.ipv6_prefix.is_some()),
@@ -46,76 +45,70 @@ fn app_rule(rule: &Rule) -> Result<(), PolicyError> {
     }
 }
 
-fn uid(rule: &Rule, routes: &[Route]) -> Result<(), PolicyError> {
+fn uid(rule: &RuleSettings, routes: &[Route]) -> Result<(), PolicyError> {
     let uid = &rule.uid;
     for source in uid.sources() {
-        source
-            .validate()
-            .map_err(|error| PolicyError::new("uid", error))?;
-        if let Source::Path(name) = source {
-            path_parameter(rule, routes, name)?;
+        let fault = source.validate().err().map(|error| error.to_string());
+        if let Some(message) = fault.or_else(|| missing_parameter(rule, routes, source)) {
+            return Err(PolicyError::new("uid", message));
         }
     }
-    let always_present = uid
-        .alternatives
-        .iter()
-        .position(|sources| sources.iter().all(Source::is_always_present));
-    if always_present.is_some_and(|index| index + 1 < uid.alternatives.len()) {
-        let message = format!(
-            "the uid \"{uid}\" never reaches its last source; put ip, global or route last, as they are always present"
-        );
-        return Err(PolicyError::new("uid", message));
-    }
-    let is_shared = uid
-        .alternatives
-        .iter()
-        .any(|sources| sources.iter().all(Source::is_shared));
-    if is_shared && rule.options.ban.is_some() {
-        let message = format!(
-            "a ban on the uid \"{uid}\" would shut out every client; remove the ban, or use a uid that tells clients apart"
-        );
-        return Err(PolicyError::new("ban", message));
-    }
-    if let Some(bits @ (0 | 33..)) = rule.ipv4_prefix {
+    let first_of = |is_kind: fn(&Source) -> bool| {
+        let mut alternatives = uid.alternatives.iter();
+        alternatives.position(|sources| sources.iter().all(is_kind))
+    };
+    let always_present = first_of(Source::is_always_present);
+    let (key, message) = if always_present.is_some_and(|at| at + 1 < uid.alternatives.len()) {
+        let remedy = "put ip, global or route last, as they are always present";
+        (
+            "uid",
+            format!("the uid \"{uid}\" never reaches its last source; {remedy}"),
+        )
+    } else if rule.options.ban.is_some() && first_of(Source::is_shared).is_some() {
+        let remedy = "remove the ban, or use a uid that tells clients apart";
+        (
+            "ban",
+            format!("a ban on the uid \"{uid}\" would shut out every client; {remedy}"),
+        )
+    } else if let Some(bits @ (0 | 33..)) = rule.ipv4_prefix {
         let message = format!("an ipv4_prefix of {bits} is out of range; use 1 to 32");
-        return Err(PolicyError::new("ipv4_prefix", message));
-    }
-    let has_ip = uid.sources().any(|source| matches!(source, Source::Ip));
-    let message = match rule.ipv6_prefix {
-        Some(bits @ (0 | 129..)) => {
-            format!("an ipv6_prefix of {bits} is out of range; use 1 to 128")
-        }
-        Some(_) if !has_ip => format!("the uid \"{uid}\" has no ip; remove `ipv6_prefix`"),
-        _ => return Ok(()),
+        ("ipv4_prefix", message)
+    } else if let Some(bits @ (0 | 129..)) = rule.ipv6_prefix {
+        let message = format!("an ipv6_prefix of {bits} is out of range; use 1 to 128");
+        ("ipv6_prefix", message)
+    } else if rule.ipv6_prefix.is_some() && !uid.has(&Source::Ip) {
+        let message = format!("the uid \"{uid}\" has no ip; remove `ipv6_prefix`");
+        ("ipv6_prefix", message)
+    } else {
+        return Ok(());
     };
-    Err(PolicyError::new("ipv6_prefix", message))
+    Err(PolicyError::new(key, message))
 }
 
-fn path_parameter(rule: &Rule, routes: &[Route], name: &str) -> Result<(), PolicyError> {
-    let is_it = |source: &Source| matches!(source, Source::Path(own) if own == name);
-    let is_optional = rule.if_missing == IfMissing::Skip
-        || rule
-            .uid
-            .alternatives
-            .iter()
-            .any(|sources| !sources.iter().any(is_it));
-    let fault = match routes.iter().position(|route| !route.has_parameter(name)) {
-        None if routes.is_empty() => "a route, but the rule has no routes; add one".into(),
-        Some(_) if !routes.iter().any(|route| route.has_parameter(name)) => {
-            "a route, but none has it; add it".into()
-        }
-        Some(index) if !is_optional => format!(
-            "every route, but {:?} has none; add it, add a fallback, set `if_missing` to skip",
-            rule.routes.as_deref().unwrap_or_default()[index]
-        ),
-        _ => return Ok(()),
+/// What is wrong, if the source is a path parameter that the routes do not supply.
+fn missing_parameter(rule: &RuleSettings, routes: &[Route], source: &Source) -> Option<String> {
+    let Source::Path(name) = source else {
+        return None;
     };
-    let message =
-        format!("the uid \"path:{name}\" needs {{{name}}} in {fault}, or use another uid");
-    Err(PolicyError::new("uid", message))
+    let fault = if routes.is_empty() {
+        "a route, but the rule has no routes; add one".into()
+    } else if !routes.iter().any(|route| route.has_parameter(name)) {
+        "a route, but none has it; add it".into()
+    } else if rule.if_missing == IfMissing::Refuse && rule.uid.needs(source) {
+        let lacking = routes.iter().position(|route| !route.has_parameter(name))?;
+        let route = &rule.routes.as_ref()?[lacking];
+        format!(
+            "every route, but {route:?} has none; add it, add a fallback, set `if_missing` to skip"
+        )
+    } else {
+        return None;
+    };
+    Some(format!(
+        "the uid \"{source}\" needs {{{name}}} in {fault}, or use another uid"
+    ))
 }
 
-fn statuses(rule: &Rule) -> Result<(), PolicyError> {
+fn statuses(rule: &RuleSettings) -> Result<(), PolicyError> {
     let (key, statuses) = match (&rule.count_status, &rule.refund_status) {
         (None, None) => return Ok(()),
         (Some(statuses), None) => ("count_status", statuses),
@@ -134,14 +127,9 @@ fn statuses(rule: &Rule) -> Result<(), PolicyError> {
         let message = format!("`{key}` is empty; list a status, or leave it out");
         return Err(PolicyError::new(key, message));
     }
-    match statuses
-        .iter()
-        .find(|status| !(100..=599).contains(*status))
-    {
-        None => Ok(()),
-        Some(status) => {
-            let message = format!("{status} in `{key}` is not an HTTP status; use 100 to 599");
-            Err(PolicyError::new(key, message).at(status))
-        }
+    if let Some(status) = statuses.iter().find(|one| !(100..=599).contains(*one)) {
+        let message = format!("{status} in `{key}` is not an HTTP status; use 100 to 599");
+        return Err(PolicyError::new(key, message).at(status));
     }
+    Ok(())
 }

@@ -3,15 +3,16 @@ use ratelimit_redis::internal::checked_amount;
 
 use super::PolicyError;
 use crate::{
-    RequestInfo, Rule,
+    RequestInfo,
     route::{Match, RouteMap},
-    rule::Cost,
+    settings::{RequestFn, RuleSettings},
 };
 
 /// What each request costs under one rule.
 pub(crate) struct Costs {
     by_route: RouteMap<Entry>,
-    otherwise: Cost,
+    computed: Option<RequestFn<u64>>,
+    fixed: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -24,44 +25,33 @@ struct Entry {
 }
 
 impl Costs {
-    pub(super) fn new(rule: &Rule) -> Result<Self, PolicyError> {
-        if let Cost::Fixed(cost) = rule.cost {
-            check_cost(cost)?;
-        }
-        let mut entries = Vec::new();
+    pub(super) fn new(rule: &RuleSettings) -> Result<Self, PolicyError> {
+        let checked = |cost| checked_amount("cost", cost).map_err(|e| PolicyError::new("cost", e));
+        let (mut entries, mut shapes) = (Vec::new(), HashMap::default());
         for (text, cost) in &rule.route_costs {
             let route = super::route("cost", text)?;
-            check_cost(*cost).map_err(|error| error.at(text))?;
-            entries.push((route, text, *cost));
-        }
-        let mut shapes = HashMap::default();
-        for (route, text, _) in &entries {
             if let Some(earlier) = shapes.insert(route.shape(), text) {
                 let message = format!("{earlier:?} and {text:?} set the same cost twice; keep one");
                 return Err(PolicyError::new("cost", message).at(text));
             }
+            entries.push((route, checked(*cost).map_err(|error| error.at(text))?));
         }
-        entries.sort_by_cached_key(|(route, ..)| route.generality());
-        let mut highest = match rule.cost {
-            Cost::Fixed(cost) => cost,
-            Cost::Computed(_) => u64::MAX,
-        };
-        let ranked = entries.into_iter().enumerate().rev();
-        let by_route = RouteMap::new(ranked.map(|(rank, (route, _, cost))| {
-            let is_discount = (cost == 0 || cost < highest) && route.template().is_some();
+        entries.sort_by_cached_key(|(route, _)| route.generality());
+        let mut by_route = RouteMap::default();
+        let mut highest = rule.cost_with.as_ref().map_or(rule.cost, |_| u64::MAX);
+        for (rank, (route, cost)) in entries.into_iter().enumerate().rev() {
+            let entry = Entry {
+                rank,
+                cost,
+                is_discount: (cost == 0 || cost < highest) && route.template().is_some(),
+            };
+            by_route.insert(route, entry);
             highest = highest.max(cost);
-            (
-                route,
-                Entry {
-                    rank,
-                    cost,
-                    is_discount,
-                },
-            )
-        }));
+        }
         Ok(Self {
             by_route,
-            otherwise: rule.cost.clone(),
+            computed: rule.cost_with.clone(),
+            fixed: checked(rule.cost)?,
         })
     }
 
@@ -79,9 +69,9 @@ impl Costs {
             }
             from_rank = entry.rank + 1;
         }
-        cost.max(match &self.otherwise {
-            Cost::Fixed(cost) => Some(*cost),
-            Cost::Computed(cost) => unless_free(cost(request)),
+        cost.max(match &self.computed {
+            None => Some(self.fixed),
+            Some(cost) => unless_free(cost(request)),
         })
     }
 
@@ -102,14 +92,6 @@ impl Costs {
 
     /// The cost where there is no request to look at.
     pub(crate) fn fixed(&self) -> u64 {
-        match self.otherwise {
-            Cost::Fixed(cost) => cost,
-            Cost::Computed(_) => 1,
-        }
+        self.fixed
     }
-}
-
-fn check_cost(cost: u64) -> Result<(), PolicyError> {
-    checked_amount("cost", cost).map_err(|error| PolicyError::new("cost", error))?;
-    Ok(())
 }

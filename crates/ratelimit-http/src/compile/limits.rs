@@ -13,23 +13,19 @@ use ratelimit_redis::{
 };
 
 use crate::{
-    HeaderStyle, Rule,
+    HeaderStyle,
     response::{Refunds, ResponseSettings},
+    settings::RuleSettings,
 };
 
 const OWN_LIMITS: usize = 256;
 
 /// The rule under its own quota.
-pub(super) fn limit_of(rule: &Rule, style: HeaderStyle) -> Result<Limit, ConfigError> {
+pub(super) fn limit_of(rule: &RuleSettings, style: HeaderStyle) -> Result<Limit, ConfigError> {
     let (mut options, refunds) = (rule.options.clone(), Refunds::of(rule));
     if refunds.is_some() {
         options.ban = options.ban.map(Ban::excuse_unsettled);
     }
-    let style = if rule.has_headers {
-        style
-    } else {
-        HeaderStyle::None
-    };
     options.extension = Some(Extension::new(ResponseSettings { style, refunds }));
     limit_with(&rule.name, rule.quota.clone(), options)
 }

@@ -7,25 +7,24 @@ mod error;
 mod index;
 mod limits;
 mod rule;
-mod text;
 mod warnings;
 
 use foldhash::HashMap;
-use ratelimit_redis::internal::Publication;
 
 use crate::{
-    Caller, HeaderStyle, Policy, Rule,
+    Caller, HeaderStyle, Policy,
     caller_warnings::CallerWarnings,
     client_ip::{Proxies, Ranges, Trust, parse_range},
     route::{Route, RouteMap},
-    uid::header_name,
+    settings::HttpSettings,
+    uid::check_header_name,
 };
 pub(crate) use error::PolicyError;
+use index::RuleIndex;
 pub(crate) use index::RuleRoute;
-use index::{RuleIndex, RuleIndexBuilder};
 pub(crate) use rule::CompiledRule;
-pub use warnings::Warning;
 pub(crate) use warnings::warnings;
+pub use warnings::{Warning, check_policy};
 
 pub(crate) struct CompiledPolicy {
     pub(crate) rules: Vec<CompiledRule>,
@@ -37,49 +36,43 @@ pub(crate) struct CompiledPolicy {
     pub(crate) caller_warnings: CallerWarnings,
     pub(crate) style: HeaderStyle,
     pub(crate) has_tiers: bool,
-
-    /// Keeps the rules in `status` while the policy is in force.
-    pub(crate) publication: Publication,
     positions: HashMap<String, usize>,
 }
 
 impl CompiledPolicy {
     pub(crate) fn new(policy: &Policy) -> Result<Self, PolicyError> {
-        let proxies = proxies(policy)?;
-        let except = exceptions(&policy.except)?;
-        let block = ranges("block", &policy.block)?;
-        let exempt = ranges("exempt", &policy.exempt)?;
-
-        let mut rules = Vec::with_capacity(policy.rules.len());
-        let mut index = RuleIndexBuilder::new();
+        let http = policy.http();
+        let mut compiled = Self {
+            rules: Vec::new(),
+            index: RuleIndex::default(),
+            proxies: proxies(&http)?,
+            except: exceptions(&http.except)?,
+            block: ranges("block", &http.block)?,
+            exempt: ranges("exempt", &http.exempt)?,
+            caller_warnings: CallerWarnings::default(),
+            style: http.headers.unwrap_or_default(),
+            has_tiers: policy.rules().any(|rule| !rule.tiers.is_empty()),
+            positions: HashMap::default(),
+        };
         let mut folded_names = HashMap::default();
-        for (position, rule) in policy.rules.iter().enumerate() {
+        for (position, rule) in policy.rules().enumerate() {
             let in_rule = |error: PolicyError| error.in_rule(position, &rule.name);
             // Clients may compare the names in headers without regard to case.
             if let Some(earlier) = folded_names.insert(rule.name.to_ascii_lowercase(), &rule.name) {
                 let message = format!("duplicate name: an earlier rule is {earlier:?}; rename one");
                 return Err(in_rule(PolicyError::new("name", message)));
             }
-            let (compiled, routes) = compile_rule(rule, policy).map_err(in_rule)?;
-            if !rule.uid.is_app() {
-                index.insert(position, &compiled.conditions, routes);
+            let texts = rule.routes.iter().flatten();
+            let routes = texts.map(|text| route("routes", text).map_err(in_rule));
+            let routes = routes.collect::<Result<Vec<_>, _>>()?;
+            let own = CompiledRule::new(rule, &routes, compiled.style).map_err(in_rule)?;
+            if !own.is_app {
+                compiled.index.insert(position, &own.conditions, routes);
             }
-            rules.push(compiled);
+            compiled.rules.push(own);
+            compiled.positions.insert(rule.name.clone(), position);
         }
-        let names = policy.rules.iter().map(|rule| rule.name.clone());
-        Ok(Self {
-            rules,
-            index: index.build(),
-            except,
-            block,
-            exempt,
-            proxies,
-            caller_warnings: CallerWarnings::default(),
-            style: policy.headers.unwrap_or_default(),
-            has_tiers: policy.rules.iter().any(|rule| !rule.tiers.is_empty()),
-            publication: Publication::default(),
-            positions: names.zip(0..).collect(),
-        })
+        Ok(compiled)
     }
 
     pub(crate) fn rule(&self, name: &str) -> Option<&CompiledRule> {
@@ -100,61 +93,45 @@ impl CompiledPolicy {
     }
 }
 
-fn compile_rule(rule: &Rule, policy: &Policy) -> Result<(CompiledRule, Vec<Route>), PolicyError> {
-    let routes = routes("routes", rule.routes.as_deref().unwrap_or_default())?;
-    conflicts::check(rule, &routes)?;
-    let style = policy.headers.unwrap_or_default();
-    if style == HeaderStyle::OpenAi && rule.has_headers {
-        let in_header = |error| format!("OpenAI's style puts the name in a header's, and {error}");
-        header_name(&rule.name).map_err(|error| PolicyError::new("name", in_header(error)))?;
-    }
-    Ok((CompiledRule::new(rule, &routes, style)?, routes))
-}
-
-fn proxies(policy: &Policy) -> Result<Proxies, PolicyError> {
-    let header = header_name(policy.forwarding_header())
-        .map_err(|error| PolicyError::new("client_ip_header", error))?;
-    if policy.client_ip_header.is_some()
-        && policy.trusted_hops == Some(0)
-        && policy.trusted_proxies.is_empty()
-    {
-        let message = format!(
-            "{header:?} would never be read, since `trusted_hops` is 0; raise that, or set `trusted_proxies`"
-        );
-        return Err(PolicyError::new("client_ip_header", message));
-    }
-    let trust = match policy.trusted_hops.unwrap_or(0) {
-        _ if !policy.states_proxies() => Trust::Unknown,
-        0 => Trust::Ranges(ranges("trusted_proxies", &policy.trusted_proxies)?),
-        hops if policy.trusted_proxies.is_empty() => Trust::Hops(hops.into()),
-        _ => {
-            let message = "`trusted_proxies` is set too; keep that if you know your proxies' addresses, and otherwise keep `trusted_hops`";
-            return Err(PolicyError::new("trusted_hops", message));
-        }
-    };
-    if let Trust::Ranges(trusted) = &trust
-        && let Some(range) = trusted.whole_families().next()
-    {
+fn proxies(http: &HttpSettings) -> Result<Proxies, PolicyError> {
+    let header = http.forwarding_header();
+    check_header_name(&header).map_err(|error| PolicyError::new("client_ip_header", error))?;
+    let trusted = ranges("trusted_proxies", &http.trusted_proxies)?;
+    if let Some(range) = trusted.whole_families().next() {
         let message = format!(
             "it covers {range}, so a client could choose its own address; list your proxies' ranges, or set `trusted_hops` instead"
         );
         return Err(PolicyError::new("trusted_proxies", message));
     }
+    let trust = match (http.trusted_hops, trusted.is_empty()) {
+        (None, true) => Trust::Unknown,
+        (Some(0), true) if http.client_ip_header.is_some() => {
+            let message = format!(
+                "{header:?} would never be read, since `trusted_hops` is 0; raise that, or set `trusted_proxies`"
+            );
+            return Err(PolicyError::new("client_ip_header", message));
+        }
+        (None | Some(0), _) => Trust::Ranges(trusted),
+        (Some(hops), true) => Trust::Hops(hops.into()),
+        (Some(_), false) => {
+            let message = "`trusted_proxies` is set too; keep that if you know your proxies' addresses, and otherwise keep `trusted_hops`";
+            return Err(PolicyError::new("trusted_hops", message));
+        }
+    };
     Ok(Proxies::new(trust, header))
 }
 
-fn routes(key: &'static str, texts: &[String]) -> Result<Vec<Route>, PolicyError> {
-    texts.iter().map(|text| route(key, text)).collect()
-}
-
 fn route(key: &'static str, text: &str) -> Result<Route, PolicyError> {
-    let route = Route::parse(text).map_err(|error| PolicyError::new(key, error).at(text))?;
-    text::route_flaw(text).map_or(Ok(route), |flaw| Err(PolicyError::new(key, flaw).at(text)))
+    Route::parse(text)
+        .map_err(|fault| PolicyError::new(key, format!("the route {text:?} {fault}")).at(text))
 }
 
 fn exceptions(texts: &[String]) -> Result<RouteMap<()>, PolicyError> {
-    let routes = routes("except", texts)?;
-    Ok(RouteMap::new(routes.into_iter().map(|route| (route, ()))))
+    let mut routes = RouteMap::default();
+    for text in texts {
+        routes.insert(route("except", text)?, ());
+    }
+    Ok(routes)
 }
 
 fn ranges(key: &'static str, texts: &[String]) -> Result<Ranges, PolicyError> {

@@ -1,27 +1,25 @@
 use std::{borrow::Cow, sync::Once};
 
 use foldhash::HashMap;
-use ratelimit_redis::{
-    ConfigError, Limit, Quota,
-    internal::{LimitOptions, limit_with},
-};
+use ratelimit_redis::{ConfigError, Limit, Quota};
 
 use super::{
     PolicyError,
     conditions::CompiledCondition,
+    conflicts,
     costs::Costs,
     exceptions,
     limits::{OwnLimits, limit_of, under_tier},
     ranges,
 };
 use crate::{
-    Caller, HeaderStyle, IfMissing, Rule,
+    Caller, HeaderStyle, IfMissing,
     caller::ANONYMOUS,
     client_ip::Ranges,
     never_seen::NeverSeen,
     route::{Route, RouteMap},
-    rule::RequestFn,
-    uid::{UidBytes, UidReader, fold_case},
+    settings::{RequestFn, RuleSettings},
+    uid::{Source, UidBytes, UidReader, check_header_name, fold_case},
 };
 
 /// The names are case-folded.
@@ -49,38 +47,40 @@ pub(crate) struct CompiledRule {
     pub(crate) costs: Costs,
     pub(crate) uid_seen: NeverSeen,
     own_limits: OwnLimits,
-
     algorithm_warning: Once,
 }
 
 impl CompiledRule {
     pub(super) fn new(
-        rule: &Rule,
+        rule: &RuleSettings,
         routes: &[Route],
         style: HeaderStyle,
     ) -> Result<Self, PolicyError> {
-        let limit =
-            limit_of(rule, style).map_err(|error| PolicyError::new(faulty_key(rule), error))?;
-        let conditions = rule
-            .conditions
-            .iter()
-            .map(|condition| CompiledCondition::new(condition, routes));
-
+        conflicts::check(rule, routes)?;
+        let style = match rule.without_headers {
+            true => HeaderStyle::None,
+            false => style,
+        };
+        if let (HeaderStyle::OpenAi, Err(error)) = (style, check_header_name(&rule.name)) {
+            let message = format!("OpenAI's style puts the name in a header's, and {error}");
+            return Err(PolicyError::new("name", message));
+        }
+        // A file's reader has checked each option already.
+        let limit = limit_of(rule, style).map_err(|error| PolicyError::new("name", error))?;
         Ok(Self {
             tiers: tiers(rule, &limit)?,
             limit,
             own_limits: OwnLimits::default(),
-            uid: UidReader::new(&rule.uid, rule.uid_format()),
+            uid: rule.uid_reader(),
             if_missing: rule.if_missing,
             except: exceptions(&rule.except)?,
             exempt: ranges("exempt", &rule.exempt)?,
-            conditions: conditions.collect::<Result<_, _>>()?,
+            conditions: CompiledCondition::all_of(rule, routes)?,
             predicates: rule.predicates.clone(),
             costs: Costs::new(rule)?,
             uid_seen: NeverSeen::default(),
             is_by_name: rule.is_by_name(),
-            is_app: rule.uid.is_app(),
-
+            is_app: rule.uid.has(&Source::App),
             algorithm_warning: Once::new(),
         })
     }
@@ -146,31 +146,7 @@ impl CompiledRule {
     }
 }
 
-/// Which setting keeps a rule from making a limit.
-fn faulty_key(rule: &Rule) -> &'static str {
-    let fails = |options| limit_with(&rule.name, rule.quota.clone(), options).is_err();
-    type Add = fn(&mut LimitOptions, &LimitOptions);
-    // Each step adds one setting to those before it.
-    let mut options = LimitOptions::default();
-    let steps: [(_, Add); 5] = [
-        ("name", |_, _| {}),
-        ("ban", |to, from| to.ban = from.ban),
-        ("max_wait", |to, from| to.max_wait = from.max_wait),
-        ("mode", |to, from| to.soft = from.soft),
-        ("notify_at", |to, from| {
-            to.notify_at.clone_from(&from.notify_at)
-        }),
-    ];
-    for (key, add) in steps {
-        add(&mut options, &rule.options);
-        if fails(options.clone()) {
-            return key;
-        }
-    }
-    "tolerance"
-}
-
-fn tiers(rule: &Rule, limit: &Limit) -> Result<Tiers, PolicyError> {
+fn tiers(rule: &RuleSettings, limit: &Limit) -> Result<Tiers, PolicyError> {
     let mut tiers = Tiers::default();
     for (name, quota) in &rule.tiers {
         let in_tier =

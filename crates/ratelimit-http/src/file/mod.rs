@@ -1,35 +1,41 @@
-//! Reads a policy from TOML.
-//!
-//! The file only calls the builders. What they and [`CompiledPolicy`] refuse is traced to its line.
+//! Reads a policy from TOML. What [`CompiledPolicy`] then refuses is traced to its line.
 
 mod error;
-mod quota;
 mod rule;
-mod schema;
-mod store;
-pub(crate) mod summary;
 mod value;
 mod variables;
 
-use std::{
-    fs::File,
-    hash::{DefaultHasher, Hasher},
-    io::Read,
-    path::Path,
-    str::FromStr,
+use std::{fs::File, hash::BuildHasher, io::Read, path::Path, str::FromStr, sync::Arc};
+
+use foldhash::quality::FixedState;
+use ratelimit_redis::{
+    ConfigError, LimiterBuilder,
+    internal::{Settings, parse_duration},
+};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
 };
 
-use ratelimit_redis::{ConfigError, Limiter, LimiterBuilder};
-use serde::Deserialize;
-use toml::{Deserializer, de::DeTable};
-
-use self::{
-    error::FileError,
-    schema::{Document, HttpTable},
+use self::{error::Text, value::Value};
+use crate::{
+    HeaderStyle, Policy,
+    compile::{CompiledPolicy, PolicyError},
+    policy_file::PolicyFile,
+    settings::HttpSettings,
 };
-use crate::{HeaderStyle, Policy, compile::CompiledPolicy, origin::Origin};
 
 const MAX_BYTES: usize = 1 << 20;
+const MAX_RULES: usize = 10_000;
+const STORE_KEYS: &str = "prefix timeout on_outage instances sync_interval";
+const HTTP_KEYS: &str = "headers trusted_proxies trusted_hops client_ip_header block exempt except";
+const HEADER_STYLES: [(&str, HeaderStyle); 5] = [
+    ("draft-10", HeaderStyle::Draft10),
+    ("draft-6", HeaderStyle::Draft6),
+    ("x-ratelimit", HeaderStyle::XRateLimit),
+    ("openai", HeaderStyle::OpenAi),
+    ("none", HeaderStyle::None),
+];
 
 impl Policy {
     /// Reads a policy file of at most 1 MB and 10,000 rules. [`str::parse`] reads the same from text.
@@ -55,9 +61,8 @@ impl Policy {
     /// A limiter's settings, as the file's `[store]` table gives them. Add what stays out of the
     /// file, such as a [secret](LimiterBuilder::secret) and the [URL](LimiterBuilder::redis).
     pub fn store(&self) -> LimiterBuilder {
-        self.origin
-            .as_ref()
-            .map_or_else(Limiter::builder, |origin| origin.store.builder())
+        let store = self.file.as_ref().map(|file| file.store.clone());
+        store.unwrap_or_default().builder()
     }
 }
 
@@ -75,86 +80,124 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| {
-            FileError::in_whole_file(format!("cannot read the policy file: {error}"))
-                .into_error(Some(path), "")
+            let (path, message) = (Some(path), format!("cannot read the policy file: {error}"));
+            Text { path, text: "" }.error(None, message)
         })?;
     Ok(bytes)
 }
 
 pub(crate) fn digest(bytes: &[u8]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(bytes);
-    hasher.finish()
+    FixedState::default().hash_one(bytes)
 }
 
 pub(crate) fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Policy, ConfigError> {
-    if bytes.len() > MAX_BYTES {
-        let message =
-            "the policy is over 1 MB; shorten it, with tiers for what differs by customer";
-        return Err(FileError::in_whole_file(message).into_error(path, ""));
-    }
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    build(&text, digest(bytes), path).map_err(|error| error.into_error(path, &text))
-}
+    let text = Text { path, text: &text };
+    if bytes.len() > MAX_BYTES {
+        let remedy = "shorten it, with tiers for what differs by customer";
+        return Err(text.error(None, format!("the policy is over 1 MB; {remedy}")));
+    }
+    text.refuse_garbled()?;
+    let tables = DeTable::parse(text.text).map_err(|error| text.syntax_error(&error))?;
+    let tables = Spanned::new(tables.span(), DeValue::Table(tables.into_inner()));
+    let root = Value::root(&text, &tables);
+    root.check_table("", "store http rule")?;
 
-fn build(text: &str, digest: u64, path: Option<&Path>) -> Result<Policy, FileError> {
-    refuse_garbled(text)?;
-    let mut tables = DeTable::parse(text).map_err(|error| FileError::from_syntax(&error, text))?;
-    let expanded = variables::expand_all(tables.get_mut())?;
-    let document = Document::deserialize(Deserializer::from(tables))
-        .map_err(|error| FileError::from_schema(&error, text))?;
-    let store = document.store.read()?;
+    let store_table = root.get("store");
+    let store = store_table.map(store).transpose()?.unwrap_or_default();
+    let store_keys = store_table.into_iter().flat_map(Value::entries);
     // A file that is caught half written must not lift every limit.
-    let Some(rules) = document.rules else {
-        return Err(FileError::in_whole_file(
-            "the policy is empty of rules; add a [[rule]] with a `name` and a `quota`, or, to limit nothing, start the file with `rule = []`",
-        ));
-    };
-    let rules = rules.into_iter().map(|table| rule::read(table, &expanded));
-    let mut policy = Policy::new(rules.collect::<Result<Vec<_>, _>>()?);
-    policy = document.http.apply(policy)?;
-    policy.origin = Some(Origin::new(&policy, store, digest, path));
-    CompiledPolicy::new(&policy).map_err(|error| FileError::from_compiler(error, text))?;
+    let rules = rule_tables(root.get("rule").ok_or_else(|| text.error(
+        None,
+        "the policy is empty of rules; add a [[rule]] with a `name` and a `quota`, or, to limit nothing, start the file with `rule = []`",
+    ))?)?;
+    let mut policy = Policy::new([]);
+    policy.file = Some(Arc::new(PolicyFile {
+        rules: rules.iter().map(rule::read).collect::<Result<_, _>>()?,
+        http: root.get("http").map(http).transpose()?.unwrap_or_default(),
+        store,
+        store_keys: store_keys.map(|value| value.key.into()).collect(),
+        digest: digest(bytes),
+        path: path.map(Path::to_owned),
+    }));
+    CompiledPolicy::new(&policy).map_err(|error| {
+        let table = error.rule.map(|index| rules[index]).or(root.get("http"));
+        locate(&error, table.unwrap_or(root)).error(ConfigError::from(error))
+    })?;
     Ok(policy)
 }
 
-/// A letter that was lost in decoding would make a route or a tier that never matches.
-fn refuse_garbled(text: &str) -> Result<(), FileError> {
-    let mut at = 0;
-    for line in text.split_inclusive('\n') {
-        let before_comment = line.split('#').next().unwrap_or_default();
-        if before_comment.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(FileError::new(
-                at,
-                "this is not UTF-8; save the file as UTF-8",
-            ));
-        }
-        at += line.len();
+fn rule_tables(list: Value<'_>) -> Result<Vec<Value<'_>>, ConfigError> {
+    let tables = list.items();
+    if !list.toml().is_array() {
+        Err(list
+            .error("start each rule with [[rule]], in double brackets, and give it a `name` key"))
+    } else if tables.len() > MAX_RULES {
+        Err(list.error(format!(
+            "{} rules are too many; use at most 10,000, and tiers for what differs by customer",
+            tables.len()
+        )))
+    } else {
+        Ok(tables)
     }
-    Ok(())
 }
 
-impl HttpTable {
-    fn apply(self, mut policy: Policy) -> Result<Policy, FileError> {
-        if let Some(style) = self.headers {
-            policy = policy.headers(style.choice(&[
-                ("draft-10", HeaderStyle::Draft10),
-                ("draft-6", HeaderStyle::Draft6),
-                ("x-ratelimit", HeaderStyle::XRateLimit),
-                ("openai", HeaderStyle::OpenAi),
-                ("none", HeaderStyle::None),
-            ])?);
+/// The part of a table that the compiler knows only by its key and value.
+fn locate<'a>(error: &PolicyError, table: Value<'a>) -> Value<'a> {
+    let setting = table.get(error.key).unwrap_or(table);
+    let item = error.value.as_deref().and_then(|wanted| {
+        let is_it = |item: &Value<'_>| item.text().is_ok_and(|text| text == wanted);
+        (setting.get(wanted)).or_else(|| setting.items().into_iter().find(is_it))
+    });
+    item.unwrap_or(setting)
+}
+
+fn store(table: Value<'_>) -> Result<Settings, ConfigError> {
+    let mut store = Settings::default();
+    for value in table.table("[store]")? {
+        match value.key {
+            "prefix" => store.prefix = Some(value.text()?),
+            "timeout" => store.timeout = value.read(parse_duration)?,
+            "on_outage" => store.on_outage = Some(value.choice(&rule::ON_OUTAGE)?),
+            "instances" if value.is("auto") => store.instances = None,
+            "instances" => {
+                let hint = "of processes; write it as 4, or \"auto\" to count them";
+                store.instances = Some(value.number(hint)?);
+            }
+            "sync_interval" if value.is("off") => store.sync_interval = None,
+            "sync_interval" => {
+                let or_off = |error| format!("{error}, or \"off\"");
+                store.sync_interval =
+                    Some(value.read(|text| parse_duration(text).map_err(or_off))?);
+            }
+            _ => return Err(value.unknown_key(STORE_KEYS)),
         }
-        if let Some(hops) = self.trusted_hops {
-            policy = policy.trusted_hops(hops.number("of proxies; write it as 0, 1 or 2")?);
-        }
-        if let Some(name) = self.client_ip_header {
-            policy = policy.client_ip_header(name.text.trim());
-        }
-        Ok(policy
-            .trusted_proxies(self.trusted_proxies.texts())
-            .block(self.block.texts())
-            .exempt(self.exempt.texts())
-            .except(self.except.texts()))
+        // Only this value is new, so a mistake is in it.
+        value.read(|_| store.clone().builder().check())?;
     }
+    match table.get("instances") {
+        Some(instances) if store.check_instances().is_err() => Err(instances.error(
+            "instances is auto, but the sync that counts them is off; turn it on, or give a number",
+        )),
+        _ => Ok(store),
+    }
+}
+
+fn http(table: Value<'_>) -> Result<HttpSettings, ConfigError> {
+    let mut http = HttpSettings::default();
+    for value in table.table("[http]")? {
+        match value.key {
+            "headers" => http.headers = Some(value.choice(&HEADER_STYLES)?),
+            "trusted_proxies" => http.trusted_proxies = value.texts()?,
+            "trusted_hops" => {
+                http.trusted_hops = Some(value.number("of proxies; write it as 0, 1 or 2")?);
+            }
+            "client_ip_header" => http.client_ip_header = Some(value.text()?.trim().into()),
+            "block" => http.block = value.texts()?,
+            "exempt" => http.exempt = value.texts()?,
+            "except" => http.except = value.texts()?,
+            _ => return Err(value.unknown_key(HTTP_KEYS)),
+        }
+    }
+    Ok(http)
 }

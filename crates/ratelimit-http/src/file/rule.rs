@@ -1,254 +1,212 @@
-//! From a `[[rule]]` table to a [`Rule`].
+//! Reads a `[[rule]]` table.
 
-use ratelimit_redis::{Algorithm, Ban, internal::parse_rate};
-use toml::Spanned;
-
-use super::{
-    error::FileError,
-    schema::{BanTable, Conditions, QuotaTable, RuleTable, Tiers},
-    store::on_outage,
-    value::{FlagOrList, List, ValueOr},
-    variables::Expanded,
+use ratelimit_redis::{
+    Algorithm, Ban, ConfigError, OnOutage, Quota,
+    internal::{QUOTA_OPTIONS, limit_with, parse_duration, parse_rate},
 };
-use crate::{IfMissing, Rule, Uid, condition::Effect};
 
-pub(super) fn read(table: Spanned<RuleTable>, expanded: &Expanded) -> Result<Rule, FileError> {
-    let (at, mut table) = (table.span().start, table.into_inner());
-    let Some(name) = table.name.take() else {
-        let message = "this rule has no `name`; add one, such as name = \"api\"";
-        return Err(FileError::new(at, message));
-    };
-    table
-        .into_rule(&name.text, at, expanded)
-        .map_err(|error| error.in_rule(&name.text))
-}
+use super::value::Value;
+use crate::{
+    IfMissing, Rule, Uid,
+    settings::{Condition, RuleSettings},
+};
 
-impl RuleTable {
-    fn into_rule(mut self, name: &str, at: usize, expanded: &Expanded) -> Result<Rule, FileError> {
-        let algorithm = match &self.algorithm {
-            Some(algorithm) => algorithm.read(str::parse)?,
-            None => Algorithm::TokenBucket,
-        };
-        let quota = QuotaTable {
-            quota: self.quota.take(),
-            burst: self.burst.take(),
-            floor: self.floor.take(),
-            lease: self.lease.take(),
-            time_zone: self.time_zone.take(),
-            day_starts: self.day_starts.take(),
-            week_starts: self.week_starts.take(),
-            month_starts: self.month_starts.take(),
-        };
-        let mut rule = Rule::new(name, quota.read(algorithm, at)?);
-        if let Some(tiers) = self.tiers.take() {
-            rule = with_tiers(rule, tiers, &quota, algorithm)?;
-        }
-        let rule = self.add_selection(rule, expanded)?;
-        let rule = self.add_costs(rule)?;
-        self.add_enforcement(rule)
-    }
+const KEYS: &str = "name quota algorithm burst floor lease time_zone day_starts week_starts \
+    month_starts tiers uid by_name if_missing ignore_case reveal_uids ipv4_prefix ipv6_prefix when \
+    unless routes except exempt cost count_status refund_status mode notify_at max_wait tolerance \
+    ban on_outage headers";
+const TIER_KEYS: &str = "quota burst floor lease time_zone day_starts week_starts month_starts";
+const AMOUNT: &str = "from 0 to 10^12; write it as 20 or 10_000";
 
-    /// Which requests count, and against whom.
-    fn add_selection(&self, mut rule: Rule, expanded: &Expanded) -> Result<Rule, FileError> {
-        if let Some(routes) = &self.routes {
-            rule = rule.routes(routes.texts());
-        }
-        if let Some(sources) = &self.uid {
-            rule = rule.per(uid(sources)?);
-        }
-        if let Some(if_missing) = &self.if_missing {
-            let choices = [("refuse", IfMissing::Refuse), ("skip", IfMissing::Skip)];
-            rule = rule.if_missing(if_missing.choice(&choices)?);
-        }
-        if let Some(ignore_case) = &self.ignore_case
-            && ignore_case.flag()?
-        {
-            rule = rule.ignore_case();
-        }
-        if let Some(by_name) = &self.by_name
-            && by_name.flag()?
-        {
-            rule = rule.by_name();
-        }
-        if let Some(reveal_uids) = &self.reveal_uids
-            && reveal_uids.flag()?
-        {
-            rule = rule.reveal_uids();
-        }
-        if let Some(conditions) = &self.when {
-            rule = with_conditions(rule, Effect::When, conditions, expanded)?;
-        }
-        if let Some(conditions) = &self.unless {
-            rule = with_conditions(rule, Effect::Unless, conditions, expanded)?;
-        }
-        if let Some(bits) = &self.ipv4_prefix {
-            rule = rule.ipv4_prefix(bits.number("from 1 to 32; write it as 24")?);
-        }
-        if let Some(bits) = &self.ipv6_prefix {
-            rule = rule.ipv6_prefix(bits.number("from 1 to 128; write it as 64")?);
-        }
-        Ok(rule.except(self.except.texts()).exempt(self.exempt.texts()))
-    }
+pub(super) const ON_OUTAGE: [(&str, OnOutage); 3] = [
+    ("local", OnOutage::Local),
+    ("allow", OnOutage::Allow),
+    ("deny", OnOutage::Deny),
+];
+const IF_MISSING: [(&str, IfMissing); 2] =
+    [("refuse", IfMissing::Refuse), ("skip", IfMissing::Skip)];
+/// Whether each is a shadow, and whether it is soft.
+const MODES: [(&str, (bool, bool)); 3] = [
+    ("enforce", (false, false)),
+    ("shadow", (true, false)),
+    ("soft", (false, true)),
+];
 
-    /// What they are charged.
-    fn add_costs(&self, mut rule: Rule) -> Result<Rule, FileError> {
-        match &self.cost {
-            None => {}
-            Some(ValueOr::Value(cost)) => rule = rule.cost(cost.amount()?),
-            Some(ValueOr::Table(costs)) => {
-                for (route, cost) in costs {
-                    rule = if route.trim().eq_ignore_ascii_case("default") {
-                        rule.cost(cost.amount()?)
-                    } else {
-                        rule.cost_for(route, cost.amount()?)
-                    };
-                }
-            }
-        }
-        if let Some(list) = &self.count_status {
-            rule = rule.count_status(statuses(list)?);
-        }
-        if let Some(list) = &self.refund_status {
-            rule = rule.refund_status(statuses(list)?);
-        }
-        Ok(rule)
-    }
-
-    /// How the quota is enforced, and what clients are told.
-    fn add_enforcement(&self, mut rule: Rule) -> Result<Rule, FileError> {
-        if let Some(mode) = &self.mode {
-            type SetMode = fn(Rule) -> Rule;
-            let modes: [(_, SetMode); 3] = [
-                ("enforce", |rule| rule),
-                ("shadow", Rule::shadow),
-                ("soft", Rule::soft),
-            ];
-            rule = mode.choice(&modes)?(rule);
-        }
-        for percent in &self.notify_at.values {
-            rule = rule.notify_at([percent.whole_percentage()?]);
-        }
-        if let Some(max_wait) = &self.max_wait {
-            rule = rule.max_wait(max_wait.duration()?);
-        }
-        if let Some(tolerance) = &self.tolerance {
-            rule = rule.tolerance(tolerance.percentage()?);
-        }
-        if let Some(table) = &self.ban {
-            rule = rule.ban(ban(table)?);
-        }
-        if let Some(value) = &self.on_outage {
-            rule = rule.on_outage(on_outage(value)?);
-        }
-        if let Some(headers) = &self.headers {
-            headers.choice(&[("none", ())]).map_err(|_| {
-                headers.error(format!(
-                    "a rule's `headers` can only be \"none\"; set {:?} under [http]",
-                    headers.text
-                ))
-            })?;
-            rule = rule.without_headers();
-        }
-        Ok(rule)
-    }
-}
-
-fn uid(sources: &List) -> Result<Uid, FileError> {
-    let uids = sources.values.iter().map(|source| source.read(str::parse));
-    let uids: Vec<Uid> = uids.collect::<Result<_, _>>()?;
-    uids.into_iter().reduce(Uid::or).ok_or_else(|| {
-        let message = "`uid` is empty; list a source, or leave it out to count by ip";
-        FileError::new(sources.at, message)
-    })
-}
-
-fn with_conditions(
-    mut rule: Rule,
-    effect: Effect,
-    conditions: &Conditions,
-    expanded: &Expanded,
-) -> Result<Rule, FileError> {
-    let conditions = match conditions {
-        ValueOr::Table(conditions) => conditions,
-        ValueOr::Value(value) => {
-            let key = effect.key();
-            return Err(value.error(format!(
-                "`{key}` is a table; write it as {{ host = \"api.example\", caller = true }}"
-            )));
-        }
-    };
-    for (source, wanted) in conditions {
-        let at = source.span().start;
-        let source: Uid = source
-            .get_ref()
-            .parse()
-            .map_err(|error| FileError::new(at, error))?;
-        rule = match (effect, wanted) {
-            (Effect::When, FlagOrList::Flag(true)) | (Effect::Unless, FlagOrList::Flag(false)) => {
-                rule.when_present(source)
-            }
-            (_, FlagOrList::Flag(_)) => rule.unless_present(source),
-            (Effect::When, FlagOrList::List(values)) => rule.when_one_of(source, values.texts()),
-            (Effect::Unless, FlagOrList::List(values)) => {
-                rule.unless_one_of(source, values.texts())
-            }
-        };
-        if let (FlagOrList::List(list), Some(added)) = (wanted, rule.conditions.last_mut()) {
-            added.is_secret = list.values.iter().any(|value| expanded.contains(&value.at));
-        }
+pub(super) fn read(table: &Value<'_>) -> Result<RuleSettings, ConfigError> {
+    table.check_table("[[rule]]", KEYS)?;
+    let name = table.require("name", "\"api\"")?.text()?;
+    let table = table.in_rule(&name);
+    let algorithm = table.get("algorithm").map(|value| value.read(str::parse));
+    let algorithm = algorithm.transpose()?.unwrap_or(Algorithm::TokenBucket);
+    let quota = rate(table, algorithm)?.read(|text| Quota::parse(algorithm, text))?;
+    let Rule(mut rule) = Rule::new(&name, with_options(quota, table)?);
+    for value in table.entries() {
+        set(&mut rule, value)?;
     }
     Ok(rule)
 }
 
-fn statuses(list: &List) -> Result<Vec<u16>, FileError> {
-    let mut statuses = Vec::new();
-    for value in &list.values {
-        statuses.extend(value.statuses()?);
+fn set(rule: &mut RuleSettings, value: Value<'_>) -> Result<(), ConfigError> {
+    match value.key {
+        "tiers" => {
+            for tier in value.table("{ pro = \"1000/minute\" }")? {
+                let quota = tier_quota(tier, &rule.quota)?;
+                rule.tiers.push((tier.key.into(), quota));
+            }
+        }
+        "uid" => {
+            let uids = value.each(|source| source.read(str::parse))?;
+            rule.uid = uids.into_iter().reduce(Uid::or).ok_or_else(|| {
+                value.error("`uid` is empty; list a source, or leave it out to count by ip")
+            })?;
+        }
+        "by_name" => rule.by_name = value.flag()?,
+        "if_missing" => rule.if_missing = value.choice(&IF_MISSING)?,
+        "ignore_case" => rule.ignore_case = value.flag()?,
+        "ipv4_prefix" => rule.ipv4_prefix = Some(value.number("from 1 to 32; write it as 24")?),
+        "ipv6_prefix" => rule.ipv6_prefix = Some(value.number("from 1 to 128; write it as 64")?),
+        "when" => conditions(value, &mut rule.when, &mut rule.unless)?,
+        "unless" => conditions(value, &mut rule.unless, &mut rule.when)?,
+        "routes" => rule.routes = Some(value.texts()?),
+        "except" => rule.except = value.texts()?,
+        "exempt" => rule.exempt = value.texts()?,
+        "cost" if value.toml().is_table() => {
+            for cost in value.entries() {
+                let amount = cost.number(AMOUNT)?;
+                match cost.key.trim().eq_ignore_ascii_case("default") {
+                    true => rule.cost = amount,
+                    false => rule.route_costs.push((cost.key.into(), amount)),
+                }
+            }
+        }
+        "cost" => rule.cost = value.number(AMOUNT)?,
+        "count_status" => rule.count_status = Some(value.each(statuses)?.concat()),
+        "refund_status" => rule.refund_status = Some(value.each(statuses)?.concat()),
+        "headers" if value.is("none") => rule.without_headers = true,
+        "headers" => value.read(|style| {
+            Err(format!(
+                "a rule's `headers` can only be \"none\"; set {style:?} under [http]"
+            ))
+        })?,
+        _ => set_limit_option(rule, value)?,
     }
-    Ok(statuses)
+    Ok(())
 }
 
-fn ban(table: &Spanned<BanTable>) -> Result<Ban, FileError> {
-    let BanTable { after, length } = table.get_ref();
-    let Some(length) = length else {
-        let message = "the ban has no length; add one, such as for = \"24h\"";
-        return Err(FileError::new(table.span().start, message));
-    };
-    let ban = Ban::lasting(length.duration()?);
-    let Some(after) = after else {
+fn set_limit_option(rule: &mut RuleSettings, value: Value<'_>) -> Result<(), ConfigError> {
+    let options = &mut rule.options;
+    match value.key {
+        "reveal_uids" => options.reveal_uids = value.flag()?,
+        "mode" => (options.shadow, options.soft) = value.choice(&MODES)?,
+        "notify_at" => options.notify_at = value.each(|item| item.read(whole_percentage))?,
+        "max_wait" => options.max_wait = Some(value.read(parse_duration)?),
+        "tolerance" => options.tolerance = Some(value.read(percentage)?),
+        "ban" => options.ban = Some(ban(value)?),
+        "on_outage" => options.on_outage = Some(value.choice(&ON_OUTAGE)?),
+        // The name, or a part of the quota.
+        _ => return Ok(()),
+    }
+    // Only this option is new, so a mistake is in it.
+    let limit = limit_with("any", rule.quota.clone(), options.clone());
+    limit.map(drop).map_err(|error| value.error(error))
+}
+
+/// The `quota` of a rule or a tier.
+fn rate(table: Value<'_>, algorithm: Algorithm) -> Result<Value<'_>, ConfigError> {
+    match algorithm.refills() {
+        true => table.require("quota", "\"100/minute\""),
+        false => table.require("quota", "10"),
+    }
+}
+
+fn with_options(mut quota: Quota, table: Value<'_>) -> Result<Quota, ConfigError> {
+    for (key, set) in QUOTA_OPTIONS {
+        if let Some(value) = table.get(key) {
+            quota = value.read(|text| set(quota, text))?;
+        }
+    }
+    Ok(quota)
+}
+
+/// A tier keeps its rule's times, but not its amounts. An unlimited one has no quota.
+fn tier_quota(tier: Value<'_>, rule: &Quota) -> Result<Option<Quota>, ConfigError> {
+    let mut text = tier;
+    if tier.toml().is_table() {
+        tier.check_table("", TIER_KEYS)?;
+        text = rate(tier, rule.algorithm())?;
+    }
+    if text.is("unlimited") && tier.entries().count() <= 1 {
+        return Ok(None);
+    }
+    let plain = text.read(|text| rule.parse_similar(text))?;
+    let (lent, quota) = (plain.lent(), with_options(plain, tier)?);
+    // A floor that is a key of its own came too late to be given the rule's lease.
+    Ok(Some(match lent == 0 && tier.get("lease").is_none() {
+        true => quota.with_lease_of(rule),
+        false => quota,
+    }))
+}
+
+/// Reads a `when` or an `unless` into its `own` list. A `false` is a `true` in the `opposite` one.
+fn conditions(
+    table: Value<'_>,
+    own: &mut Vec<Condition>,
+    opposite: &mut Vec<Condition>,
+) -> Result<(), ConfigError> {
+    for value in table.table("{ host = \"api.example\", caller = true }")? {
+        if value.toml().is_table() {
+            return Err(value.error(
+                "a table does not fit here; name a source in one key, as in \"header:accept\" = true",
+            ));
+        }
+        let source = value.key.parse().map_err(|error| value.error(error))?;
+        // In quotes, "true" is text.
+        match value.toml().as_bool() {
+            Some(true) => own.push(Condition::new(source, None)),
+            Some(false) => opposite.push(Condition::new(source, None)),
+            None => own.push(Condition {
+                source,
+                values: Some(value.texts()?),
+                is_secret: value.items().into_iter().any(Value::has_variable),
+            }),
+        }
+    }
+    Ok(())
+}
+
+/// `304`, or a class such as `5xx`.
+fn statuses(value: Value<'_>) -> Result<Vec<u16>, ConfigError> {
+    match (1..=5).find(|class| value.is(&format!("{class}xx"))) {
+        Some(class) => Ok(Vec::from_iter(class * 100..(class + 1) * 100)),
+        None => {
+            Ok(vec![value.number(
+                "or class of status; write it as 404 or \"5xx\"",
+            )?])
+        }
+    }
+}
+
+fn ban(table: Value<'_>) -> Result<Ban, ConfigError> {
+    table.check_table("{ after = \"3/1h\", for = \"24h\" }", "after for")?;
+    let ban = Ban::lasting(table.require("for", "\"24h\"")?.read(parse_duration)?);
+    let Some(after) = table.get("after") else {
         return Ok(ban);
     };
     let (refusals, within) = after.read(parse_rate)?;
     Ok(ban.after(refusals.try_into().unwrap_or(u32::MAX), within))
 }
 
-fn with_tiers(
-    mut rule: Rule,
-    tiers: Tiers,
-    own: &QuotaTable,
-    algorithm: Algorithm,
-) -> Result<Rule, FileError> {
-    let tiers = match tiers {
-        ValueOr::Table(tiers) => tiers,
-        ValueOr::Value(value) => {
-            let message = "`tiers` is a table; write it as { pro = \"1000/minute\" }";
-            return Err(value.error(message));
-        }
-    };
-    for (name, tier) in tiers {
-        let (at, name) = (name.span().start, name.into_inner());
-        let tier = match tier {
-            ValueOr::Table(table) => table,
-            ValueOr::Value(quota) => QuotaTable {
-                quota: Some(quota),
-                ..QuotaTable::default()
-            },
-        };
-        rule = if tier.is_unlimited() {
-            rule.unlimited_tier(name)
-        } else {
-            rule.tier(name, tier.read_tier(own, algorithm, at)?)
-        };
-    }
-    Ok(rule)
+/// The sign is required, since 0.05 could mean either 5% or a twentieth of 1%.
+fn percentage(text: &str) -> Result<f64, String> {
+    let text = text.trim();
+    let number = text.strip_suffix('%').or((text == "0").then_some(text));
+    number
+        .and_then(|number| number.trim_end().parse().ok())
+        .ok_or_else(|| format!("{text:?} is not a percentage; write it as \"5%\" or \"0.5%\""))
+}
+
+/// The sign is optional, since a fraction is refused.
+fn whole_percentage(text: &str) -> Result<u16, String> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse();
+    number.map_err(|_| format!("{text:?} is not a whole percentage from 1 to 1000; write it as 80"))
 }

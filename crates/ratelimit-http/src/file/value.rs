@@ -1,253 +1,187 @@
-//! Values that remember where in the file they stand.
+//! Values that know where in the file they stand.
 //!
 //! Any single value is first taken as text. So `20` and `"20"` are the same, and a value of the
 //! wrong type gets the remedy of its own key.
 
-use std::{fmt, marker::PhantomData, ops::RangeInclusive, str::FromStr, time::Duration};
+use std::{fmt::Display, str::FromStr};
 
-use ratelimit_redis::internal::parse_duration;
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, MapAccess, SeqAccess, Visitor, value::*},
+use ratelimit_redis::ConfigError;
+use toml::{Spanned, de::DeValue};
+
+use super::{
+    error::{NO_SECRETS, Text, shortened},
+    variables::expand_variables,
 };
-use toml::Spanned;
 
-use super::error::FileError;
+const LONGEST_QUOTE: usize = 100;
+/// Parts of the keys that people try for what must stay out of the file.
+const SECRET_KEYS: &str = "url uri redis dsn host user pass secret auth";
 
-#[derive(Clone)]
-pub(super) struct Value {
-    pub(super) text: String,
-    /// The offset in the file.
-    pub(super) at: usize,
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a> {
+    file: &'a Text<'a>,
+    toml: &'a Spanned<DeValue<'a>>,
+    /// An item of a list has the list's.
+    pub(super) key: &'a str,
+    /// The name of the rule that it is in.
+    rule: Option<&'a str>,
+    /// A condition may compare its source with a credential, so an error does not quote one.
+    is_in_condition: bool,
 }
 
-impl Value {
-    fn of_flag(flag: bool, at: usize) -> Self {
-        let text = flag.to_string();
-        Self { text, at }
+impl<'a> Value<'a> {
+    pub(super) fn root(file: &'a Text<'a>, toml: &'a Spanned<DeValue<'a>>) -> Self {
+        Self {
+            file,
+            toml,
+            key: "",
+            rule: None,
+            is_in_condition: false,
+        }
     }
 
-    pub(super) fn error(&self, message: impl fmt::Display) -> FileError {
-        FileError::new(self.at, message)
+    pub(super) fn in_rule(mut self, name: &'a str) -> Self {
+        self.rule = Some(name);
+        self
+    }
+
+    pub(super) fn toml(self) -> &'a DeValue<'a> {
+        self.toml.get_ref()
+    }
+
+    /// As it stands in the file.
+    fn source(self) -> &'a str {
+        self.file.text.get(self.toml.span()).unwrap_or_default()
+    }
+
+    pub(super) fn error(self, message: impl Display) -> ConfigError {
+        let rule = self.rule.map(|name| format!("rule {name:?}: "));
+        let mut message = format!("{}{message}", rule.unwrap_or_default());
+        if !(self.is_in_condition || self.toml().is_table() || self.toml().is_array()) {
+            let quote = format!("{} = {}", self.key, self.source());
+            message += &format!(" (in `{}`)", shortened(&quote, LONGEST_QUOTE));
+        }
+        self.file.error(Some(self.toml.span().start), message)
+    }
+
+    /// The error does not quote the value, which may be a secret.
+    pub(super) fn unknown_key(self, known: &str) -> ConfigError {
+        let (key, known) = (self.key, known.replace(' ', "`, `"));
+        let mut message = format!("unknown key `{key}`, expected one of `{known}`");
+        if (SECRET_KEYS.split(' ')).any(|secret| key.to_lowercase().contains(secret)) {
+            message = format!("{message}; {NO_SECRETS}");
+        }
+        self.file.error(Some(self.toml.span().start), message)
+    }
+
+    /// The values of a table. Anything else has none.
+    pub(super) fn entries(self) -> impl Iterator<Item = Self> {
+        let entries = self.toml().as_table().into_iter().flatten();
+        entries.map(move |(key, toml)| Self {
+            toml,
+            key: key.get_ref(),
+            is_in_condition: self.is_in_condition || matches!(&**key.get_ref(), "when" | "unless"),
+            ..self
+        })
+    }
+
+    pub(super) fn get(self, key: &str) -> Option<Self> {
+        self.entries().find(|value| value.key == key)
+    }
+
+    /// The values of what has to be a table.
+    pub(super) fn table(self, example: &str) -> Result<Vec<Self>, ConfigError> {
+        if !self.toml().is_table() {
+            return Err(self.error(format!("`{}` is a table; write it as {example}", self.key)));
+        }
+        Ok(self.entries().collect())
+    }
+
+    /// Fails unless it is a table with no other keys than these, which are set off by spaces.
+    pub(super) fn check_table(self, example: &str, keys: &str) -> Result<(), ConfigError> {
+        let is_unknown = |value: &Self| !keys.split(' ').any(|key| key == value.key);
+        let unknown = self.table(example)?.into_iter().find(is_unknown);
+        unknown.map_or(Ok(()), |value| Err(value.unknown_key(keys)))
+    }
+
+    pub(super) fn require(self, key: &str, example: &str) -> Result<Self, ConfigError> {
+        let message = || format!("there is no `{key}`; add one, such as {key} = {example}");
+        self.get(key).ok_or_else(|| self.error(message()))
+    }
+
+    /// The items of a list. One value stands for a list of one.
+    pub(super) fn items(self) -> Vec<Self> {
+        match self.toml().as_array() {
+            Some(items) => items.iter().map(|toml| Self { toml, ..self }).collect(),
+            None => vec![self],
+        }
+    }
+
+    pub(super) fn each<T>(
+        self,
+        read: impl Fn(Self) -> Result<T, ConfigError>,
+    ) -> Result<Vec<T>, ConfigError> {
+        self.items().into_iter().map(read).collect()
+    }
+
+    pub(super) fn texts(self) -> Result<Vec<String>, ConfigError> {
+        self.each(Self::text)
+    }
+
+    /// With its variables expanded.
+    pub(super) fn text(self) -> Result<String, ConfigError> {
+        match self.toml() {
+            DeValue::String(text) => expand_variables(text).map_err(|error| self.error(error)),
+            DeValue::Integer(number) => Ok(i64::from_str_radix(number.as_str(), number.radix())
+                .map_or_else(|_| self.source().into(), |number| number.to_string())),
+            DeValue::Array(_) if self.key == "quota" => {
+                Err(self.error("a rule has one quota; write two rules, which are decided together"))
+            }
+            DeValue::Array(_) | DeValue::Table(_) => Err(self.error(format!(
+                "a list or a table does not fit in `{}`; write one value",
+                self.key
+            ))),
+            _ => Ok(self.source().into()),
+        }
+    }
+
+    pub(super) fn has_variable(self) -> bool {
+        let as_written = self.toml().as_str();
+        as_written.is_some_and(|written| self.text().is_ok_and(|text| text != written))
     }
 
     /// Places an error of `read` at this value.
-    pub(super) fn read<T, E: fmt::Display>(
-        &self,
+    pub(super) fn read<T, E: Display>(
+        self,
         read: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<T, FileError> {
-        read(&self.text).map_err(|error| self.error(error))
+    ) -> Result<T, ConfigError> {
+        read(&self.text()?).map_err(|error| self.error(error))
     }
 
-    pub(super) fn duration(&self) -> Result<Duration, FileError> {
-        self.read(parse_duration)
-    }
-
-    /// `hint` only goes into the error: the builder that takes the number checks its range.
-    pub(super) fn number<T: FromStr>(&self, hint: &str) -> Result<T, FileError> {
-        let number = self.text.trim().replace('_', "").parse();
-        number.map_err(|_| {
-            let text = &self.text;
-            self.error(format!("{text:?} is not a whole number {hint}"))
+    /// `hint` only goes into the error: whatever takes the number checks its range.
+    pub(super) fn number<T: FromStr>(self, hint: &str) -> Result<T, ConfigError> {
+        self.read(|text| {
+            let number = text.trim().replace('_', "").parse();
+            number.map_err(|_| format!("{text:?} is not a whole number {hint}"))
         })
     }
 
-    pub(super) fn amount(&self) -> Result<u64, FileError> {
-        self.number("from 0 to 10^12; write it as 20 or 10_000")
+    /// Whether it is this word, in any case.
+    pub(super) fn is(self, word: &str) -> bool {
+        (self.text()).is_ok_and(|text| text.trim().replace('_', "-").eq_ignore_ascii_case(word))
     }
 
-    /// The sign is required, since 0.05 could mean either 5% or a twentieth of 1%.
-    pub(super) fn percentage(&self) -> Result<f64, FileError> {
-        let text = self.text.trim();
-        let number = text.strip_suffix('%').or((text == "0").then_some(text));
-        number
-            .and_then(|number| number.trim_end().parse().ok())
-            .ok_or_else(|| {
-                self.error(format!(
-                    "{text:?} is not a percentage; write it as \"5%\" or \"0.5%\""
-                ))
+    pub(super) fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Result<T, ConfigError> {
+        self.read(|text| {
+            let choice = choices.iter().find(|(name, _)| self.is(name));
+            choice.map(|(_, choice)| *choice).ok_or_else(|| {
+                let names = Vec::from_iter(choices.iter().map(|(name, _)| *name)).join(", ");
+                format!("{text:?} is not a choice here; use one of {names}")
             })
-    }
-
-    /// The sign is optional, since a fraction is refused.
-    pub(super) fn whole_percentage(&self) -> Result<u16, FileError> {
-        let text = self.text.trim();
-        let number = text.strip_suffix('%').unwrap_or(text).trim_end().parse();
-        number.map_err(|_| {
-            self.error(format!(
-                "{text:?} is not a whole percentage from 1 to 1000; write it as 80"
-            ))
         })
     }
 
-    pub(super) fn flag(&self) -> Result<bool, FileError> {
+    pub(super) fn flag(self) -> Result<bool, ConfigError> {
         self.choice(&[("true", true), ("false", false)])
-    }
-
-    pub(super) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, FileError> {
-        let word = self.text.trim().to_ascii_lowercase().replace('_', "-");
-        let choice = choices.iter().find(|(name, _)| *name == word);
-        choice.map(|(_, choice)| *choice).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            let (text, names) = (&self.text, names.join(", "));
-            self.error(format!("{text:?} is not a choice here; use one of {names}"))
-        })
-    }
-
-    /// `304`, or a class such as `5xx`.
-    pub(super) fn statuses(&self) -> Result<RangeInclusive<u16>, FileError> {
-        match self.text.trim().to_ascii_lowercase().as_bytes() {
-            [class @ b'1'..=b'5', b'x', b'x'] => {
-                let first = u16::from(class - b'0') * 100;
-                Ok(first..=first + 99)
-            }
-            _ => self
-                .number("or class of status; write it as 404 or \"5xx\"")
-                .map(|status| status..=status),
-        }
-    }
-}
-
-/// A list, or one value that stands for a list of one.
-#[derive(Default)]
-pub(super) struct List {
-    pub(super) values: Vec<Value>,
-    pub(super) at: usize,
-}
-
-impl List {
-    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
-        self.values.iter().map(|value| &*value.text)
-    }
-}
-
-/// `true` or `false`, or else a [`List`]. In quotes, `"true"` is text.
-pub(super) enum FlagOrList {
-    Flag(bool),
-    List(List),
-}
-
-/// One value, or a table.
-pub(super) enum ValueOr<T> {
-    Value(Value),
-    Table(T),
-}
-
-impl<'de> Deserialize<'de> for Value {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        match Shape::<de::IgnoredAny, de::IgnoredAny>::read(value)? {
-            (Shape::Single(text), at) => Ok(Self { text, at }),
-            (Shape::Flag(flag), at) => Ok(Self::of_flag(flag, at)),
-            _ => Err(de::Error::custom(
-                "a list or a table does not fit here; write one value",
-            )),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for List {
-    fn deserialize<D: Deserializer<'de>>(list: D) -> Result<Self, D::Error> {
-        let (shape, at) = Shape::read(list)?;
-        Self::from_shape(shape, at)
-    }
-}
-
-impl<'de> Deserialize<'de> for FlagOrList {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        match Shape::read(value)? {
-            (Shape::Flag(flag), _) => Ok(Self::Flag(flag)),
-            (Shape::Table(_), _) => Err(de::Error::custom(
-                "a table does not fit here; name a source in one key, as in \"header:accept\" = true",
-            )),
-            (shape, at) => List::from_shape(shape, at).map(Self::List),
-        }
-    }
-}
-
-impl List {
-    fn from_shape<E: de::Error>(
-        shape: Shape<Vec<Value>, de::IgnoredAny>,
-        at: usize,
-    ) -> Result<Self, E> {
-        let values = match shape {
-            Shape::Flag(flag) => vec![Value::of_flag(flag, at)],
-            Shape::Single(text) => vec![Value { text, at }],
-            Shape::List(values) => values,
-            Shape::Table(_) => {
-                return Err(de::Error::custom(
-                    "a table does not fit here; write a list, in [ ]",
-                ));
-            }
-        };
-        Ok(Self { values, at })
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for ValueOr<T> {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        match Shape::<de::IgnoredAny, T>::read(value)? {
-            (Shape::Single(text), at) => Ok(Self::Value(Value { text, at })),
-            (Shape::Flag(flag), at) => Ok(Self::Value(Value::of_flag(flag, at))),
-            (Shape::Table(table), _) => Ok(Self::Table(table)),
-            (Shape::List(_), _) => Err(de::Error::custom(
-                "a list does not fit here; write a table, as { key = value }",
-            )),
-        }
-    }
-}
-
-enum Shape<L, T> {
-    Single(String),
-    Flag(bool),
-    List(L),
-    Table(T),
-}
-
-impl<'de, L: Deserialize<'de>, T: Deserialize<'de>> Shape<L, T> {
-    fn read<D: Deserializer<'de>>(value: D) -> Result<(Self, usize), D::Error> {
-        let shape = Spanned::<Self>::deserialize(value)?;
-        let at = shape.span().start;
-        Ok((shape.into_inner(), at))
-    }
-}
-
-impl<'de, L: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for Shape<L, T> {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        value.deserialize_any(ShapeVisitor(PhantomData))
-    }
-}
-
-struct ShapeVisitor<L, T>(PhantomData<(L, T)>);
-
-impl<'de, L: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for ShapeVisitor<L, T> {
-    type Value = Shape<L, T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("text in quotes, or a number from 0 to 10^12")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Shape::Single(text.into()))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Self::Value, E> {
-        Ok(Shape::Single(number.to_string()))
-    }
-
-    // `Debug` keeps the point, so that `1.000` is refused and not read as 1.
-    fn visit_f64<E>(self, number: f64) -> Result<Self::Value, E> {
-        Ok(Shape::Single(format!("{number:?}")))
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<Self::Value, E> {
-        Ok(Shape::Flag(flag))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-        L::deserialize(SeqAccessDeserializer::new(list)).map(Shape::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(table)).map(Shape::Table)
     }
 }

@@ -1,42 +1,13 @@
 //! Puts environment variables into the file's strings, with Docker Compose's syntax.
 
-use std::{collections::BTreeSet, env};
-
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue},
-};
-
-use super::error::FileError;
+use std::env;
 
 const MAX_DEPTH: usize = 8;
 
-/// The offsets of the strings that had a variable.
-pub(super) type Expanded = BTreeSet<usize>;
-
 type Environment<'a> = &'a dyn Fn(&str) -> Result<String, env::VarError>;
 
-pub(super) fn expand_all(document: &mut DeTable<'_>) -> Result<Expanded, FileError> {
-    let mut expanded = Expanded::new();
-    let mut values: Vec<&mut Spanned<DeValue<'_>>> =
-        document.iter_mut().map(|(_, value)| value).collect();
-    while let Some(value) = values.pop() {
-        let at = value.span().start;
-        match value.get_mut() {
-            DeValue::Table(table) => values.extend(table.iter_mut().map(|(_, value)| value)),
-            DeValue::Array(list) => values.extend(list.iter_mut()),
-            DeValue::String(text) if text.contains('$') => {
-                let new = expand(text, &|name| env::var(name), 0);
-                let new = new.map_err(|message| FileError::new(at, message))?;
-                if new != *text {
-                    expanded.insert(at);
-                    *text = new.into();
-                }
-            }
-            _ => {}
-        }
-    }
-    Ok(expanded)
+pub(super) fn expand_variables(text: &str) -> Result<String, String> {
+    expand(text, &|name| env::var(name), 0)
 }
 
 /// An error does not repeat the text, which may be a secret.

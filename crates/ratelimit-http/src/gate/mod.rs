@@ -1,5 +1,3 @@
-#[cfg(feature = "policy-file")]
-mod applied;
 mod names;
 #[cfg(feature = "policy-file")]
 mod watch;
@@ -16,19 +14,17 @@ use std::{
 
 use arc_swap::ArcSwap;
 use ratelimit_redis::{
-    Check, ConfigError, Decision, Error, Limit, Limiter,
-    internal::{Internals, config_error, invalid, lock, or_panic},
+    Check, ConfigError, Decision, Error, Limit, Limiter, OnOutage,
+    internal::{Internals, Publication, config_error, invalid, lock, or_panic},
 };
 
 use crate::{
     Caller, Policy,
     compile::{CompiledPolicy, warnings},
-    published,
+    policy_file::{Difference, PolicyFile},
+    published::publish,
     rule::owned,
 };
-
-#[cfg(feature = "policy-file")]
-use self::applied::{AppliedFiles, path_of};
 
 /// A limiter, and the policy in force on it.
 ///
@@ -60,17 +56,28 @@ pub struct Gate(
 pub(crate) struct Shared {
     pub(crate) limiter: Limiter,
     pub(crate) policy: ArcSwap<ActivePolicy>,
-    applied: AppliedFiles,
     made_at: &'static Location<'static>,
+    history: Mutex<History>,
+}
+
+/// What a gate's next policy is judged against.
+struct History {
+    /// The policy in force, with the latest file that any has had.
+    policy: Policy,
+    /// The limiter may have been built from this.
+    first_file: Option<Arc<PolicyFile>>,
     /// The rules that any scope has named, which every later policy must have.
-    scoped: Mutex<BTreeSet<String>>,
+    scoped: BTreeSet<String>,
 }
 
 /// A policy that has been put in force. A request keeps the one that it began under.
 pub(crate) struct ActivePolicy {
     compiled: CompiledPolicy,
+    /// The gate's, so that a request need not keep the gate too.
     pub(crate) limiter: Limiter,
     file: Option<PathBuf>,
+    /// Keeps the rules in `status` while the policy is in force.
+    _publication: Publication,
 }
 
 impl Deref for ActivePolicy {
@@ -82,29 +89,6 @@ impl Deref for ActivePolicy {
     }
 }
 
-/// Without policy files, a policy has no settings for the limiter.
-#[cfg(not(feature = "policy-file"))]
-#[derive(Default)]
-pub(crate) struct AppliedFiles {}
-
-#[cfg(not(feature = "policy-file"))]
-impl AppliedFiles {
-    fn put<T>(
-        &self,
-        policy: Policy,
-        _: &Limiter,
-        _: &Location<'_>,
-        install: impl FnOnce(&Policy) -> T,
-    ) -> T {
-        install(&policy)
-    }
-}
-
-#[cfg(not(feature = "policy-file"))]
-fn path_of(_: &Policy) -> Option<PathBuf> {
-    None
-}
-
 impl Gate {
     /// Puts a policy in force. An error names the rule, the value and the remedy. A setting that is
     /// valid but can never apply is logged as a warning.
@@ -113,19 +97,26 @@ impl Gate {
     /// the same quotas.
     #[track_caller]
     pub fn new(limiter: Limiter, policy: impl Into<Policy>) -> Result<Self, ConfigError> {
-        let (applied, made_at) = (AppliedFiles::default(), Location::caller());
-        let policy = applied.put(policy.into(), &limiter, made_at, |policy| {
-            compile(policy, &limiter)
-        })?;
-        let shared = Arc::new(Shared {
+        let empty = Policy::new([]);
+        let active = ActivePolicy {
+            compiled: CompiledPolicy::new(&empty)?,
+            limiter: limiter.clone(),
+            file: None,
+            _publication: Publication::default(),
+        };
+        let shared = Shared {
             limiter,
-            policy: ArcSwap::new(policy.clone()),
-            applied,
-            made_at,
-            scoped: Mutex::default(),
-        });
-        names::install(&shared, policy)?;
-        Ok(Self(shared, None))
+            policy: ArcSwap::from_pointee(active),
+            made_at: Location::caller(),
+            history: Mutex::new(History {
+                policy: empty,
+                first_file: None,
+                scoped: BTreeSet::new(),
+            }),
+        };
+        let gate = Self(Arc::new(shared), None);
+        gate.replace(policy)?;
+        Ok(gate)
     }
 
     /// The same gate, for a layer that applies just these rules. They may be
@@ -146,10 +137,10 @@ impl Gate {
     #[must_use]
     pub fn only(&self, rules: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let names: Arc<[String]> = owned(rules).collect();
-        let mut scoped = lock(&self.0.scoped);
+        let mut history = lock(&self.0.history);
         let policy = self.0.policy.load();
         or_panic(names.iter().try_for_each(|name| check_scope(&policy, name)));
-        scoped.extend(names.iter().cloned());
+        history.scoped.extend(names.iter().cloned());
         Self(self.0.clone(), Some(names))
     }
 
@@ -157,20 +148,80 @@ impl Gate {
     /// keeps its usage, and requests in flight finish under the old policy. On an error the old
     /// policy stays.
     pub fn replace(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
-        let Shared {
-            limiter,
-            applied,
-            made_at,
-            scoped,
-            ..
-        } = &*self.0;
-        applied.put(policy.into(), limiter, made_at, |policy| {
-            let (policy, scoped) = (compile(policy, limiter)?, lock(scoped));
-            scoped
-                .iter()
-                .try_for_each(|name| check_scope(&policy, name))?;
-            names::install(&self.0, policy)
-        })
+        let (policy, limiter) = (policy.into(), self.limiter());
+        let mut history = lock(&self.0.history);
+        let mut joined = Policy {
+            rules: policy.rules().cloned().collect(),
+            http: policy.http(),
+            file: None,
+        };
+        let mut needing_restart = Vec::new();
+        if let Some(file) = &policy.file {
+            let first = history.first_file.as_deref();
+            needing_restart = file.compare(&policy, limiter, first, self.0.made_at)?;
+            // A key that is taken out of the file goes back to its default.
+            let default =
+                first.and_then(|first| first.store.on_outage.map(|_| OnOutage::default()));
+            for rule in &mut joined.rules {
+                let stated = rule.options.on_outage.or(file.store.on_outage);
+                rule.options.on_outage = stated.or(default);
+            }
+        }
+        let compiled = CompiledPolicy::new(&joined)?;
+        joined.check_proxies()?;
+        for name in &history.scoped {
+            check_scope(&compiled, name)?;
+        }
+        let path = policy.file.as_ref().and_then(|file| file.path.as_ref());
+        let file = path.and_then(|path| std::path::absolute(path).ok());
+        let gates = names::check(&self.0, &compiled, &file)?;
+
+        // Nothing can fail from here on.
+        self.0.policy.store(Arc::new(ActivePolicy {
+            compiled,
+            limiter: limiter.clone(),
+            file,
+            _publication: publish(&joined, limiter),
+        }));
+        drop(gates);
+        self.log_warnings(&policy, needing_restart);
+        let earlier = history.policy.file.take();
+        if let Some(file) = &policy.file {
+            history.first_file.get_or_insert_with(|| file.clone());
+            // Only an edit overrides the number that the application may have set since.
+            if file.instances() != earlier.as_ref().and_then(|earlier| earlier.instances()) {
+                Internals(limiter).set_instances(file.store.instances);
+            }
+        }
+        history.policy = Policy {
+            file: policy.file.or(earlier),
+            ..policy
+        };
+        Ok(())
+    }
+
+    fn log_warnings(&self, policy: &Policy, needing_restart: Vec<Difference>) {
+        let active = self.0.policy.load();
+        for warning in warnings(policy, &active) {
+            let rule = warning.rule.map(|index| active.rules[index].name());
+            tracing::warn!(target: "ratelimit_redis", rule, "{}", warning.message);
+        }
+        let mut notifying = (policy.rules()).filter(|rule| !rule.options.notify_at.is_empty());
+        if let Some(rule) = notifying.next()
+            && !Internals(self.limiter()).has_threshold_hook()
+        {
+            tracing::warn!(
+                target: "ratelimit_redis",
+                rule = &*rule.name,
+                "a rule has `notify_at` but the limiter has no hook, so this process reports no threshold; set `LimiterBuilder::on_threshold`"
+            );
+        }
+        for Difference { what, in_code, .. } in needing_restart {
+            tracing::warn!(
+                target: "ratelimit_redis",
+                "the policy's {what} is not in force, and the limiter keeps {in_code}; to change it, restart"
+            );
+        }
     }
 
     /// The limiter that keeps the counters.
@@ -254,32 +305,6 @@ fn check_scope(policy: &CompiledPolicy, name: &str) -> Result<(), ConfigError> {
             "a layer names the rule {name:?}, which the policy lacks; add it, or correct the name in `Gate::only`"
         ))),
     }
-}
-
-fn compile(policy: &Policy, limiter: &Limiter) -> Result<Arc<ActivePolicy>, ConfigError> {
-    let mut compiled = CompiledPolicy::new(policy)?;
-    policy.check_proxies()?;
-    compiled.publication = published::publish(policy, limiter);
-    for warning in warnings(policy, &compiled) {
-        let rule = warning.rule.map(|index| &*policy.rules[index].name);
-        tracing::warn!(target: "ratelimit_redis", rule, "{}", warning.message);
-    }
-    let notifying = policy
-        .rules
-        .iter()
-        .find(|rule| !rule.options.notify_at.is_empty());
-    if let Some(rule) = notifying.filter(|_| !Internals(limiter).has_threshold_hook()) {
-        tracing::warn!(
-            target: "ratelimit_redis",
-            rule = &*rule.name,
-            "a rule has `notify_at` but the limiter has no hook, so this process reports no threshold; set `LimiterBuilder::on_threshold`"
-        );
-    }
-    Ok(Arc::new(ActivePolicy {
-        compiled,
-        limiter: limiter.clone(),
-        file: path_of(policy),
-    }))
 }
 
 pub(crate) fn no_such_rule(name: &str) -> Error {

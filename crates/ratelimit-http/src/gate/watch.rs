@@ -10,10 +10,16 @@ use std::{
     time::Duration,
 };
 
-use ratelimit_redis::{ConfigError, internal::config_error};
+use ratelimit_redis::{
+    ConfigError,
+    internal::{config_error, lock},
+};
 
 use super::Gate;
-use crate::file::{digest, parse, read};
+use crate::{
+    Policy,
+    file::{digest, parse, read},
+};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
@@ -57,12 +63,13 @@ struct Watcher {
 
 impl Watcher {
     fn new(path: &Path, gate: &Gate) -> Self {
+        let file = lock(&gate.0.history).policy.file.clone();
         Self {
             // The process may change its directory later.
             path: path::absolute(path).unwrap_or_else(|_| path.into()),
             previous: None,
             // Not the file as it is now, which may have changed since the policy was read.
-            handled: gate.0.applied.digest().map(Ok),
+            handled: file.map(|file| Ok(file.digest)),
         }
     }
 
@@ -73,7 +80,8 @@ impl Watcher {
         if state == self.previous && state != self.handled {
             self.handled.clone_from(&state);
             let policy = bytes.and_then(|bytes| parse(&bytes, Some(&self.path)));
-            match policy.and_then(|policy| gate.replace(gate.0.applied.complete(policy))) {
+            let in_force = lock(&gate.0.history).policy.clone();
+            match policy.and_then(|Policy { file, .. }| gate.replace(Policy { file, ..in_force })) {
                 Ok(()) => {
                     let path = &self.path;
                     tracing::info!(target: "ratelimit_redis", ?path, "reloaded the policy");
@@ -95,7 +103,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::{Limiter, Policy};
+    use crate::Limiter;
 
     #[cfg(target_pointer_width = "64")]
     #[test]

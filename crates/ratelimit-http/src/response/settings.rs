@@ -3,7 +3,7 @@
 
 use ratelimit_redis::{Limit, internal::limit_options};
 
-use crate::{HeaderStyle, Rule};
+use crate::{HeaderStyle, settings::RuleSettings};
 
 pub(crate) struct ResponseSettings {
     pub(crate) style: HeaderStyle,
@@ -26,7 +26,7 @@ pub(crate) struct Refunds {
 }
 
 impl Refunds {
-    pub(crate) fn of(rule: &Rule) -> Option<Self> {
+    pub(crate) fn of(rule: &RuleSettings) -> Option<Self> {
         let mut sorted = (rule.refund_status.as_ref())
             .or(rule.count_status.as_ref())?
             .clone();

@@ -33,15 +33,13 @@ struct ByMethod<T>(Vec<Vec<(Route, T)>>);
 
 type Nodes = SmallVec<[usize; 4]>;
 
-impl<T> RouteMap<T> {
-    pub(crate) fn new(routes: impl IntoIterator<Item = (Route, T)>) -> Self {
-        let mut map = Self { nodes: Vec::new() };
-        for (route, value) in routes {
-            map.insert(route, value);
-        }
-        map
+impl<T> Default for RouteMap<T> {
+    fn default() -> Self {
+        Self { nodes: Vec::new() }
     }
+}
 
+impl<T> RouteMap<T> {
     pub(crate) fn insert(&mut self, route: Route, value: T) {
         if self.nodes.is_empty() {
             self.nodes.push(Node::new());

@@ -1,8 +1,10 @@
+use std::hash::Hash;
+
 use percent_encoding::{CONTROLS, utf8_percent_encode};
-use ratelimit_redis::{ConfigError, internal::config_error};
 use smallvec::SmallVec;
 
 use super::path::{Path, decode, split};
+use crate::flaw::flaw;
 
 /// A closed list, so that a misspelt method is an error and not a rule that never applies.
 const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS CONNECT TRACE QUERY PURGE SEARCH \
@@ -31,11 +33,8 @@ pub(super) enum Segment {
 }
 
 impl Route {
-    pub(crate) fn parse(text: &str) -> Result<Self, ConfigError> {
-        Self::read(text).map_err(|fault| config_error(format!("the route {text:?} {fault}")))
-    }
-
-    fn read(text: &str) -> Result<Self, String> {
+    /// An error completes a sentence that starts with the route.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         const FORM: &str = "write it as \"GET /items/{id}\", \"/search\" or \"DELETE\"";
         let (method, template) = match *text.split_whitespace().collect::<Vec<_>>() {
             [path] if path.starts_with('/') => (None, path),
@@ -70,7 +69,7 @@ impl Route {
                 return Err(format!("has two parameters named {name:?}; rename one"));
             }
         }
-        Ok(route)
+        flaw(text).map_or(Ok(route), |flaw| Err(flaw.into()))
     }
 
     pub(crate) fn template(&self) -> Option<&str> {
@@ -142,12 +141,12 @@ impl Route {
     }
 
     /// Equal for two routes that match the same requests.
-    pub(crate) fn shape(&self) -> (Option<&str>, Vec<u8>, Vec<&[u8]>) {
+    pub(crate) fn shape(&self) -> impl Hash + Eq + use<> {
         let literals = self.segments.iter().filter_map(|segment| match segment {
-            Segment::Literal { decoded, .. } => Some(&**decoded),
+            Segment::Literal { decoded, .. } => Some(decoded.clone()),
             _ => None,
         });
-        (self.method, self.generality().0, literals.collect())
+        (self.method, self.generality().0, Vec::from_iter(literals))
     }
 
     /// Whether a path is this route in its one ordinary spelling. Another spelling may reach
@@ -217,49 +216,38 @@ impl Route {
 
 impl Segment {
     fn parse(text: &str) -> Result<Self, String> {
-        let is_name = |name: &str| {
-            !name.is_empty()
-                && name
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || "_-".contains(c))
-        };
-        let braced = text
-            .strip_prefix('{')
-            .and_then(|text| text.strip_suffix('}'));
-        if let Some(name) = braced {
-            return match name.strip_prefix('*') {
-                Some(name) if is_name(name) => Ok(Self::Rest(name.into())),
-                None if is_name(name) => Ok(Self::Parameter(name.into())),
-                _ => Err(format!(
-                    "has the parameter {text}; write {{name}} for one segment or {{*name}} for the rest, with no pattern"
-                )),
-            };
-        }
-        if let Some(name) = text.strip_prefix(':') {
-            return Err(format!("has {text}; write a parameter as {{{name}}}"));
-        }
-        if text.contains(['{', '}']) {
-            return Err(format!(
-                "has {text}; a parameter is a whole segment in braces, such as {{id}}"
-            ));
-        }
-        if text.contains('*') {
-            let name = text.strip_prefix('*').filter(|name| is_name(name));
-            return Err(format!(
-                "has {text}; write the rest of a path as a last segment {{*{}}}",
-                name.unwrap_or("rest")
-            ));
-        }
-        if text.contains(['?', '#']) {
-            return Err("has a query or a fragment; give the path alone".into());
-        }
-        Ok(match text {
-            "" => Self::Empty,
-            _ => Self::Literal {
+        let is_in_name = |c: char| c.is_alphanumeric() || "_-".contains(c);
+        let is_name = |name: &&str| !name.is_empty() && name.chars().all(is_in_name);
+        let braced = (text.strip_prefix('{')).and_then(|text| text.strip_suffix('}'));
+        let rest = braced.and_then(|name| name.strip_prefix('*'));
+        let remedy = if let Some(name) = rest.filter(is_name) {
+            return Ok(Self::Rest(name.into()));
+        } else if let Some(name) = braced.filter(is_name) {
+            return Ok(Self::Parameter(name.into()));
+        } else if braced.is_some() {
+            "write {name} for one segment or {*name} for the rest, with no pattern".into()
+        } else if let Some(name) = text.strip_prefix(':') {
+            format!("write a parameter as {{{name}}}")
+        } else if text.contains(['{', '}']) {
+            "a parameter is a whole segment in braces, such as {id}".into()
+        } else if text.contains('*') {
+            let name = text.strip_prefix('*').filter(is_name).unwrap_or("rest");
+            format!("write the rest of a path as a last segment {{*{name}}}")
+        } else if text.contains(['?', '#']) {
+            "give the path alone, with no query or fragment".into()
+        } else if let Some(remedy) = foreign_syntax(text) {
+            format!(
+                "that would match only as plain text, so {remedy}. If the path has such a character, write its percent escape"
+            )
+        } else if text.is_empty() {
+            return Ok(Self::Empty);
+        } else {
+            return Ok(Self::Literal {
                 decoded: decode(text).into(),
                 plain: utf8_percent_encode(text, CONTROLS).to_string().into(),
-            },
-        })
+            });
+        };
+        Err(format!("has {text}; {remedy}"))
     }
 
     fn name(&self) -> Option<&str> {
@@ -268,4 +256,20 @@ impl Segment {
             Self::Literal { .. } | Self::Empty => None,
         }
     }
+}
+
+/// The remedy for a segment that is written as for another router.
+fn foreign_syntax(text: &str) -> Option<&'static str> {
+    let is_pattern = text.contains(['^', '\\', '|']) || text.contains(".+");
+    Some(if text.contains(['<', '>', '[', ']']) || text == "..." {
+        "write a parameter as {id}, or the rest of a path as {*rest}"
+    } else if is_pattern || text.starts_with('(') || text.ends_with('$') {
+        "write a parameter as {id}, with no regular expression"
+    } else if text.ends_with([',', ';']) {
+        "list each route in quotes of its own"
+    } else if matches!(text, "." | "..") {
+        "write the path that it leads to"
+    } else {
+        return None;
+    })
 }

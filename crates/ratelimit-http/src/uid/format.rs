@@ -1,6 +1,9 @@
 //! Brings the values that a rule counts as one client to one spelling.
 
-use std::net::IpAddr;
+use std::{
+    io::{Cursor, Write},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 use unicase::UniCase;
@@ -19,9 +22,9 @@ pub(crate) struct UidFormat {
 impl UidFormat {
     /// `192.0.2.1`, or the address's group: `192.0.2.0/24`, `2001:db8::/56`.
     pub(crate) fn address(self, ip: IpAddr) -> UidBytes {
-        let mut value = UidBytes::new();
         let prefix = match ip {
             IpAddr::V4(ip) if self.ipv4_prefix == 32 => {
+                let mut value = UidBytes::new();
                 for octet in ip.octets() {
                     value.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
                     value.push(b'.');
@@ -34,10 +37,10 @@ impl UidFormat {
             IpAddr::V6(ip) if matches!(ip.segments(), [0x64, 0xff9b, 1, ..]) => 128,
             IpAddr::V6(_) => self.ipv6_prefix,
         };
-        let group = IpNet::new_assert(ip, prefix).trunc();
-        // Writing to memory cannot fail.
-        _ = std::fmt::write(&mut TextWriter(&mut value), format_args!("{group}"));
-        value
+        let mut text = Cursor::new([0; 64]);
+        // The longest group has 43 bytes, so this cannot fail.
+        _ = write!(text, "{}", IpNet::new_assert(ip, prefix).trunc());
+        UidBytes::from_slice(&text.get_ref()[..text.position() as usize])
     }
 
     pub(super) fn text(self, source: &Source, value: UidBytes) -> UidBytes {
@@ -66,11 +69,7 @@ pub(crate) fn fold_case(value: &[u8]) -> UidBytes {
     ascii.iter().map(u8::to_ascii_lowercase).collect()
 }
 
-struct TextWriter<'a>(&'a mut UidBytes);
-
-impl std::fmt::Write for TextWriter<'_> {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0.extend_from_slice(text.as_bytes());
-        Ok(())
-    }
+/// Whether a rule takes two names for one tier.
+pub fn is_same_tier(one: &str, other: &str) -> bool {
+    fold_case(one.as_bytes()) == fold_case(other.as_bytes())
 }

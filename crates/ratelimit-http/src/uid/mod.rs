@@ -10,10 +10,11 @@ use ratelimit_redis::ConfigError;
 use smallvec::SmallVec;
 
 use crate::RequestInfo;
+pub use format::is_same_tier;
 pub(crate) use format::{UidFormat, fold_case};
 pub use parse::NamedUid;
 pub(crate) use read::{Context, UidFault};
-pub(crate) use source::{Source, header_name};
+pub(crate) use source::{Source, check_header_name};
 pub(crate) use spell::UidReader;
 
 /// A uid as the limiter gets it. Addresses and most API keys fit without an allocation.
@@ -169,8 +170,22 @@ impl Uid {
             .filter(|_| self.sources().count() == 1)
     }
 
-    pub(crate) fn is_app(&self) -> bool {
-        self.sources().any(|source| matches!(source, Source::App))
+    pub(crate) fn has(&self, wanted: &Source) -> bool {
+        self.sources().any(|source| source == wanted)
+    }
+
+    /// Whether a request without this source has no uid.
+    pub(crate) fn needs(&self, source: &Source) -> bool {
+        self.alternatives.iter().all(|one| one.contains(source))
+    }
+
+    pub(crate) fn parse_with<E>(
+        text: &str,
+        source: impl Fn(&str) -> Result<Source, E>,
+    ) -> Result<Self, E> {
+        let together = |text: &str| text.split('+').map(&source).collect();
+        let alternatives = text.split(" or ").map(together).collect::<Result<_, _>>()?;
+        Ok(Self { alternatives })
     }
 }
 
@@ -183,11 +198,7 @@ impl FromStr for Uid {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
-        let alternatives = text
-            .split(" or ")
-            .map(|together| together.split('+').map(Source::parse).collect())
-            .collect::<Result<_, _>>()?;
-        Ok(Self { alternatives })
+        Self::parse_with(text, Source::parse)
     }
 }
 

@@ -23,9 +23,7 @@ pub struct NamedUid {
 
 impl UidReader {
     pub(crate) fn has_caller(&self) -> bool {
-        self.sources()
-            .flatten()
-            .any(|source| matches!(source, Source::Caller))
+        self.sources().flatten().any(|one| *one == Source::Caller)
     }
 
     /// A global rule needs no `text`.
@@ -47,21 +45,12 @@ impl UidReader {
         );
         let parts = split(sources, text)?;
         let pairs = sources.iter().zip(&parts);
-        let values = pairs
-            .clone()
-            .map(|(source, text)| self.value(rule, source, text));
+        let values = pairs.map(|(source, text)| self.value(rule, source, text));
         let uid = self.spell(alternative, &values.collect::<Result<Vec<_>, _>>()?);
         if uid.is_empty() {
             return Err(format!("{text:?} has no value for {source}; give one"));
         }
-        let part = |wanted: Source| {
-            Some(
-                pairs
-                    .clone()
-                    .find(|(source, _)| source.is_same_as(&wanted))?
-                    .1,
-            )
-        };
+        let part = |wanted| parts.get(sources.iter().position(|source| *source == wanted)?);
         Ok(NamedUid {
             uid: String::from_utf8_lossy(&uid).into(),
             source,

@@ -1,10 +1,8 @@
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{borrow::Cow, fmt, mem::discriminant};
 
 use ratelimit_redis::{ConfigError, internal::config_error};
 
-use crate::{RequestInfo, host};
-
-type Finder = Arc<dyn Fn(&RequestInfo<'_>) -> Option<Vec<u8>> + Send + Sync>;
+use crate::{host, settings::RequestFn};
 
 /// One place where a uid, or a part of one, is found.
 #[derive(Clone)]
@@ -21,7 +19,7 @@ pub(crate) enum Source {
     Host,
     Route,
     App,
-    Custom(Finder),
+    Custom(RequestFn<Option<Vec<u8>>>),
 }
 
 impl Source {
@@ -53,14 +51,21 @@ impl Source {
         Ok(source)
     }
 
+    /// What follows the colon in its spelling.
+    pub(crate) fn name(&self) -> Option<&str> {
+        match self {
+            Self::Attribute(name)
+            | Self::Header(name)
+            | Self::Cookie(name)
+            | Self::Query(name)
+            | Self::Path(name) => Some(name),
+            _ => None,
+        }
+    }
+
     /// Names go into uids and JSON bodies as they are, so they may hold no separator of either.
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
-        let (Self::Attribute(name)
-        | Self::Header(name)
-        | Self::Cookie(name)
-        | Self::Query(name)
-        | Self::Path(name)) = self
-        else {
+        let Some(name) = self.name() else {
             return Ok(());
         };
         let is_reserved = |c: char| c.is_control() || c.is_whitespace() || "+=,;\"\\".contains(c);
@@ -71,18 +76,13 @@ impl Source {
             )));
         }
         if matches!(self, Self::Header(_)) {
-            header_name(name)?;
+            check_header_name(name)?;
         }
         Ok(())
     }
 
     pub(crate) fn is_always_present(&self) -> bool {
         matches!(self, Self::Ip | Self::Global | Self::Route)
-    }
-
-    /// Whether two sources are known to give the same value. Closures cannot be compared.
-    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        !matches!(self, Self::Custom(_)) && self.to_string() == other.to_string()
     }
 
     /// A value that a person typed, as this source would find it in a request.
@@ -117,15 +117,23 @@ impl Source {
     }
 }
 
-/// Checks a header's name, and puts it in lower case.
-pub(crate) fn header_name(name: &str) -> Result<String, ConfigError> {
+pub(crate) fn check_header_name(name: &str) -> Result<(), ConfigError> {
     let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
     if name.is_empty() || !name.chars().all(is_token) {
         return Err(config_error(format!(
             "{name:?} is not a header name; use letters, digits and hyphens, as in \"x-api-key\""
         )));
     }
-    Ok(name.to_ascii_lowercase())
+    Ok(())
+}
+
+/// Closures cannot be compared, so one equals nothing.
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        !matches!(self, Self::Custom(_))
+            && discriminant(self) == discriminant(other)
+            && self.name() == other.name()
+    }
 }
 
 impl fmt::Display for Source {

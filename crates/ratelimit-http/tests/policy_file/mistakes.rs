@@ -27,8 +27,8 @@ fn a_bad_setting_gives_its_line_value_and_remedy() {
         ("algorithm = 'sliding-log'\nburst = 5", &["rule \"api\"", "no `burst`", "remove it"]),
         ("time_zone = 'Europe/Berlin'", &["no `time_zone`", "calendar"]),
         ("burst = -1", &["\"-1\"", "whole number"]),
-        ("burst = 1.000", &["whole number"]),
-        ("burst = [1]", &["burst = [1]", "one value"]),
+        ("burst = 1.000", &["\"1.000\"", "1_000"]),
+        ("burst = [1]", &["`burst`", "one value"]),
         ("burst = 99999999999999999999", &["99999999999999999999", "10^12"]),
         ("tolerance = 0.05", &["0.05", "\"5%\""]),
         ("tolerance = '150%'", &["150%", "0 to 100"]),
@@ -155,7 +155,7 @@ fn a_secret_is_refused_without_being_repeated() {
 fn a_line_that_may_hold_a_conditions_value_is_not_quoted() {
     for (settings, line) in [
         ("unless = { bearer = [\n'hunter2' 'other',\n] }", 5),
-        ("unless = { bearer = [\n['hunter2'],\n] }", 4),
+        ("unless = { bearer = [\n['hunter2'],\n] }", 5),
         ("[rule.unless]\ncaller = hunter2", 5),
         ("[rule.unless]\ncaller = ['hunter2', '']", 5),
         ("unless = 'hunter2'", 4),

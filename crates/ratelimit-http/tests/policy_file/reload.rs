@@ -200,6 +200,20 @@ async fn a_reload_changes_what_happens_in_an_outage() {
     }
 }
 
+#[tokio::test]
+async fn a_gate_that_is_refused_leaves_the_limiter_as_it_was() {
+    let redis = Redis::start();
+    redis.kill();
+    let limiter = Limiter::redis(redis.url(), "shop").unwrap();
+    let gate = Gate::new(limiter.clone(), with_store("instances = 2")).unwrap();
+    let other_quota = format!("[store]\ninstances = 10\n{}", per_day(5));
+    let error = Gate::new(limiter, other_quota.parse::<Policy>().unwrap()).unwrap_err();
+    assert!(error.to_string().contains("share one counter"), "{error}");
+
+    let decision = gate.check("api", "ada").await.unwrap();
+    assert_eq!(decision.usages()[0].remaining(), 49);
+}
+
 #[test]
 fn a_rules_own_outage_setting_outranks_the_stores() {
     let gate = crate::gate(&rule(

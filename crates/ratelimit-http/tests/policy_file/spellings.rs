@@ -69,6 +69,16 @@ fn a_tier_keeps_its_rules_times_but_not_its_amounts() {
     ];
     assert_eq!(quotas(weeks)[1..], tiers.map(|text| text.parse().ok()));
 
+    let own_zone = "algorithm = 'calendar'\nquota = '1/day'\ntime_zone = 'Asia/Tokyo'\n\
+        tiers = { a = '2/day, Europe/Berlin' }";
+    assert_eq!(quotas(own_zone)[1], "2/day, Europe/Berlin".parse().ok());
+
+    let floors = "quota = '9/s'\nfloor = 1\nlease = '1h'\ntiers.a = { quota = '9/s', floor = 2 }\n\
+        tiers.b = { quota = '9/s', floor = 2, lease = '30s' }\ntiers.c = '9/s'";
+    let (plain, lending) = (Quota::per_second(9), Quota::per_second(9).floor(2));
+    let tiers = [lending.clone().lease(HOUR), lending, plain];
+    assert_eq!(quotas(floors)[1..], tiers.map(Some));
+
     let slots = "algorithm = 'concurrency'\nquota = 1\nlease = '1h'\ntiers = { a = 5 }";
     assert_eq!(quotas(slots)[1], Some(Quota::concurrency(5).lease(HOUR)));
 }

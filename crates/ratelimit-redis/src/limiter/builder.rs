@@ -53,7 +53,32 @@ pub struct Settings {
     pub sync_interval: Option<Duration>,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            prefix: None,
+            timeout: Duration::from_millis(250),
+            on_outage: None,
+            instances: None,
+            sync_interval: Some(Duration::from_secs(1)),
+        }
+    }
+}
+
 impl Settings {
+    /// A builder that starts from these.
+    pub fn builder(self) -> LimiterBuilder {
+        LimiterBuilder {
+            settings: self,
+            secret: None,
+            max_keys: 250_000,
+            hook: None,
+            threshold_hook: None,
+            credentials: None,
+            clock: None,
+        }
+    }
+
     /// Fails if a limiter on Redis could not know the number of processes.
     pub fn check_instances(&self) -> Result<(), ConfigError> {
         if self.instances.is_none() && self.sync_interval.is_none() {
@@ -66,24 +91,6 @@ impl Settings {
 }
 
 impl LimiterBuilder {
-    pub(crate) fn new() -> Self {
-        Self {
-            settings: Settings {
-                prefix: None,
-                timeout: Duration::from_millis(250),
-                on_outage: None,
-                instances: None,
-                sync_interval: Some(Duration::from_secs(1)),
-            },
-            secret: None,
-            max_keys: 250_000,
-            hook: None,
-            threshold_hook: None,
-            credentials: None,
-            clock: None,
-        }
-    }
-
     /// Your service's name, which every Redis key starts with. A limiter on Redis needs one. Services
     /// with different prefixes share nothing. It is 1 to 64 printable ASCII characters, without spaces or braces.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
@@ -221,7 +228,8 @@ impl LimiterBuilder {
         Limiter::new(self, clock, store, None)
     }
 
-    fn check(&self) -> Result<(), ConfigError> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), ConfigError> {
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'{' | b'}');
         let is_valid = |prefix: &&String| {
             (1..=MAX_PREFIX).contains(&prefix.len()) && prefix.bytes().all(is_plain)

@@ -10,7 +10,7 @@ use ratelimit_core::{
 };
 use smallvec::SmallVec;
 
-use super::Limiter;
+use super::{Limiter, builder::Settings};
 use crate::{
     Check, Decision, Error, Limit, LimiterBuilder, UidHandle, UidOrHandle, Usage,
     check::{Checking, Record},
@@ -48,7 +48,7 @@ impl Limiter {
 
     /// Starts from the default settings.
     pub fn builder() -> LimiterBuilder {
-        LimiterBuilder::new()
+        Settings::default().builder()
     }
 
     /// Spends 1 of `uid`'s quota if it fits. The uid is any bytes, but not none.
