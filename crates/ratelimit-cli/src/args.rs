@@ -78,26 +78,6 @@ pub(crate) enum Command {
     Suggest(replay::suggest::Options),
 }
 
-impl Command {
-    /// The argument UID.
-    pub(crate) fn uid(&self) -> Option<&str> {
-        match self {
-            // With no rule, the uid stands in its place.
-            Self::Inspect { target, all: true } => Some(&target.rule),
-            Self::Inspect { target, .. } => target.uid.as_deref(),
-            Self::Grant { adjustment, .. }
-            | Self::Reset(adjustment)
-            | Self::Ban(adjustment)
-            | Self::Unban(adjustment) => adjustment.target.uid.as_deref(),
-            Self::Override(options) => options.uid.as_deref(),
-            Self::Block(overrides::block::Options { target, .. }) | Self::Unblock(target) => {
-                target.caller.as_deref()
-            }
-            _ => None,
-        }
-    }
-}
-
 #[derive(clap::Args)]
 pub(crate) struct Target {
     /// The rule's name

@@ -1,163 +1,164 @@
 //! `check`: a valid policy's rules, and whether Redis can serve them.
 
-use std::{fmt, time::Duration};
-
 use ratelimit_http::{
-    Algorithm, Error, Limiter, Quota,
+    Algorithm, Limiter, Quota,
     internal::{Internals, RuleSummary, describe_span, excess, summaries, warnings},
 };
-use serde::Serialize;
+use serde_json::json;
 
 use crate::{
     context::Context,
     failure::{Exit, Failure},
+    report::{Report, Row},
     store,
-    text::{self, Align::Left, Table, counted, printable},
+    text::{counted, seconds},
     uid,
 };
 
-#[derive(Serialize)]
-pub(crate) struct Report {
-    rules: Vec<RuleReport>,
-    /// Those about the shared settings. Each rule has its own.
-    warnings: Vec<String>,
-    redis: Option<RedisReport>,
-}
-
-#[derive(Serialize)]
-struct RuleReport {
-    name: String,
-    algorithm: String,
-    #[serde(flatten)]
-    quota: QuotaReport,
-    uid: String,
-    routes: Vec<String>,
-    options: Vec<String>,
-    tiers: Vec<TierReport>,
-    warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct TierReport {
-    name: String,
-    #[serde(flatten)]
-    quota: QuotaReport,
-}
-
-#[derive(Serialize)]
-struct QuotaReport {
-    quota: String,
-    #[serde(rename = "period_seconds", serialize_with = "text::seconds")]
-    period: Option<Duration>,
-    most: Option<u64>,
-    /// How much more than the quota, or a bucket's burst, the tolerance lets the fleet admit.
-    excess: u64,
-    #[serde(skip)]
-    most_in_words: String,
-}
-
-#[derive(Serialize)]
-struct RedisReport {
-    error: Option<String>,
-    topology: Option<String>,
-    /// Each is an eviction policy that would drop counters.
-    warnings: Vec<String>,
-    /// What else may go wrong, or could not be checked.
-    notes: Vec<String>,
-}
-
-pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
+pub(crate) fn run(context: &Context, strict: bool) -> Result<Report, Failure> {
     let rules = context.rules()?;
-    let policy = rules.policy();
     if context.has_redis() && context.file().is_some() && context.stated_prefix().is_none() {
         return Err(Exit::BadFile.because(
             "a limiter on Redis needs a prefix; add `prefix = \"shop\"` under [store], with your service's name, or pass the --prefix that your code sets",
         ));
     }
-    let limiter = context.has_redis().then(|| context.limiter()).transpose()?;
-    let redis = limiter.map(|limiter| store::block_on(RedisReport::new(limiter)));
-    let mut report = Report {
-        rules: summaries(policy).map(RuleReport::new).collect(),
-        warnings: Vec::new(),
-        redis: redis.transpose()?,
+    let warnings = warnings(rules.policy()).map_err(|error| Exit::BadFile.because(error))?;
+    let about = |rule| {
+        let own = warnings.iter().filter(|warning| warning.rule == rule);
+        Vec::from_iter(own.map(|warning| &warning.message))
     };
-    for warning in warnings(policy).map_err(|error| Exit::BadFile.because(error))? {
-        match warning.rule {
-            Some(index) => report.rules[index].warnings.push(warning.message),
-            None => report.warnings.push(warning.message),
-        }
+    let mut report = Report::new(json!({ "warnings": about(None), "redis": null }));
+    let rules: Vec<_> = summaries(rules.policy()).collect();
+    let rows = rules.iter().enumerate().map(|(index, rule)| {
+        let start = Row::default().field("RULE", "name", rule.name);
+        rule_rows(start.json("warnings", about(Some(index))), rule, true)
+    });
+    write_rules(&mut report, rows.collect());
+
+    let count = counted(rules.len() as u64, "rule");
+    report.paragraph(format!("The policy is valid: {count}."));
+    for warning in &warnings {
+        report.line(match warning.rule {
+            Some(index) => format!("Warning: rule {:?}: {}", rules[index].name, warning.message),
+            None => format!("Warning: {}", warning.message),
+        });
+    }
+    if strict && !warnings.is_empty() {
+        report.exit = Exit::PolicyWarnings;
+    }
+    match context.has_redis() {
+        true => store::block_on(check_redis(&mut report, context.limiter()?))?,
+        false => report.line("Redis was not checked; pass --redis URL or set REDIS_URL."),
     }
     Ok(report)
 }
 
-impl Report {
-    pub(crate) fn exit(&self, strict: bool) -> Exit {
-        let has_warnings =
-            !self.warnings.is_empty() || self.rules.iter().any(|rule| !rule.warnings.is_empty());
-        match &self.redis {
-            Some(redis) if redis.error.is_some() => Exit::RedisFailed,
-            Some(redis) if !redis.warnings.is_empty() => Exit::RedisEvicts,
-            _ if strict && has_warnings => Exit::PolicyWarnings,
-            _ => Exit::Done,
-        }
+async fn check_redis(report: &mut Report, limiter: &Limiter) {
+    let found = async {
+        limiter.ready().await?;
+        Internals(limiter).findings().await
+    };
+    let found = found.await;
+    let error = found.as_ref().err().map(ToString::to_string);
+    let found = found.unwrap_or_default();
+    let json = json!({
+        "error": error,
+        "topology": error.is_none().then_some(&found.topology),
+        "warnings": found.evictions,
+        "notes": found.warnings,
+    });
+    report.set("redis", json);
+    for warning in found.evictions.iter().chain(&found.warnings) {
+        report.line(format!("Warning: {warning}"));
+    }
+    if let Some(error) = error {
+        report.exit = Exit::RedisFailed;
+        report.line(format!("Redis is not ready: {error}"));
+    } else if found.evictions.is_empty() {
+        report.line(format!("Redis is ready. It is {}.", found.topology));
+    } else {
+        report.exit = Exit::RedisEvicts;
+        report.line(format!("It is {}.", found.topology));
     }
 }
 
-impl RedisReport {
-    async fn new(limiter: &Limiter) -> Self {
-        let found: Result<_, Error> = async {
-            limiter.ready().await?;
-            Internals(limiter).findings().await
-        }
-        .await;
-        let error = found.as_ref().err().map(Error::to_string);
-        let found = found.unwrap_or_default();
-        Self {
-            topology: error.is_none().then_some(found.topology),
-            error,
-            warnings: found.evictions,
-            notes: found.warnings,
-        }
-    }
+/// In JSON a rule holds its tiers, and in the table they follow it.
+pub(crate) fn write_rules(report: &mut Report, rules: Vec<Vec<Row>>) {
+    report.table(&rules.concat());
+    report.set("rules", Vec::from_iter(rules.iter().map(|rows| &rows[0])));
 }
 
-impl RuleReport {
-    fn new(rule: RuleSummary<'_>) -> Self {
-        let report = |quota| {
-            if rule.options.soft {
-                QuotaReport::soft(quota)
-            } else {
-                QuotaReport::new(quota, rule.options.tolerance)
-            }
-        };
-        let tiers = rule.tiers.iter().map(|(name, quota)| TierReport {
-            name: name.clone(),
-            quota: quota.as_ref().map_or_else(QuotaReport::unlimited, report),
-        });
-        Self {
-            name: rule.name.into(),
-            algorithm: rule.quota.algorithm().to_string(),
-            quota: report(rule.quota),
-            uid: uid::describe(&rule),
-            routes: rule.routes.into(),
-            options: options(&rule),
-            tiers: tiers.collect(),
-            warnings: Vec::new(),
+/// The rule's row, which goes on from `start`, and then those of its tiers.
+pub(crate) fn rule_rows(start: Row, rule: &RuleSummary<'_>, shows_most: bool) -> Vec<Row> {
+    let with_quota = |row: Row, quota: Option<&Quota>| {
+        let text = quota.map_or("unlimited".into(), Quota::without_algorithm);
+        let row = row.field("QUOTA", "quota", text);
+        if shows_most {
+            with_most(row, rule, quota)
+        } else {
+            row
         }
-    }
+    };
+    let tiers = rule.tiers.iter().map(|(name, quota)| {
+        let row = Row::default().text("RULE", format!("  {name}"));
+        with_quota(row.json("name", name), quota.as_ref())
+    });
+    let (tiers, uid) = (Vec::from_iter(tiers), uid::describe(rule));
+    let routes = match rule.routes {
+        [] if uid == "app" => "none".into(),
+        [] => "all".into(),
+        routes => routes.join(", "),
+    };
+    let row = start.field("ALGORITHM", "algorithm", rule.quota.algorithm().to_string());
+    let row = with_quota(row, Some(rule.quota))
+        .field("UID", "uid", uid)
+        .text("ROUTES", routes)
+        .json("routes", rule.routes)
+        .field("OPTIONS", "options", options(rule))
+        .json("tiers", &tiers);
+    [vec![row], tiers].concat()
 }
 
-pub(crate) fn options(rule: &RuleSummary<'_>) -> Vec<String> {
+/// Adds the most that one uid can spend in any span of one period, wherever it starts.
+fn with_most(row: Row, rule: &RuleSummary<'_>, quota: Option<&Quota>) -> Row {
+    let row = row.json("period_seconds", seconds(quota.and_then(Quota::period)));
+    let Some(quota) = quota.filter(|_| !rule.options.soft) else {
+        let row = row.text("AT MOST", quota.map_or("", |_| "any number"));
+        return row.json("most", ()).json("excess", 0);
+    };
+    // How much more than the quota, or a bucket's burst, the tolerance lets the fleet admit.
+    let excess = (rule.options.tolerance).map_or(0, |percent| excess(quota, percent).unwrap_or(0));
+    let (count, lent, burst) = (quota.count(), quota.lent(), quota.capacity() + excess);
+    let in_period = format!(
+        "in {}",
+        quota.period().map_or("a month".into(), describe_span)
+    );
+    let (most, span) = match quota.algorithm() {
+        Algorithm::Concurrency => (count, "at a time"),
+        Algorithm::Stock => (count - lent, "between grants"),
+        Algorithm::TokenBucket => (burst - lent + count, &*in_period),
+        Algorithm::SlidingLog => (count, &*in_period),
+        // The others count in windows, and a span can take all of two.
+        _ => (2 * (count + excess), &*in_period),
+    };
+    let mut words = format!("{most} {span}");
+    if quota.algorithm().is_bucket() && lent > 0 {
+        words += &format!(", then {lent} at a time");
+    }
+    match (excess, quota.algorithm().is_bucket()) {
+        (0, _) => {}
+        (_, true) => words += &format!(", {burst} at once"),
+        (_, false) => words += &format!(", {} a window", count + excess),
+    }
+    let row = row.text("AT MOST", words);
+    row.json("most", most).json("excess", excess)
+}
+
+fn options(rule: &RuleSummary<'_>) -> Vec<String> {
     let options = rule.options;
     let ban = options.ban.map(|ban| format!("ban {ban}"));
-    let wait = options
-        .max_wait
-        .map(|wait| format!("wait up to {}", describe_span(wait)));
-    let thresholds: Vec<_> = options
-        .notify_at
-        .iter()
-        .map(|percent| format!("{percent}%"))
-        .collect();
+    let wait = (options.max_wait).map(|wait| format!("wait up to {}", describe_span(wait)));
+    let thresholds = Vec::from_iter(options.notify_at.iter().map(|at| format!("{at}%")));
     // A condition's values may be secrets, so only its source is shown.
     let words = [
         (!rule.when.is_empty()).then(|| format!("when {}", rule.when.join(" and "))),
@@ -179,134 +180,4 @@ pub(crate) fn options(rule: &RuleSummary<'_>) -> Vec<String> {
             .map(|answer| format!("{answer:?} in an outage").to_lowercase()),
     ];
     words.into_iter().flatten().collect()
-}
-
-pub(crate) fn routes_in_words(routes: &[String], uid: &str) -> String {
-    match routes {
-        [] if uid == "app" => "none".into(),
-        [] => "all".into(),
-        routes => routes.join(", "),
-    }
-}
-
-impl QuotaReport {
-    /// The most is for any span of one period, wherever it starts.
-    fn new(quota: &Quota, tolerance: Option<f64>) -> Self {
-        let excess = tolerance.map_or(0, |percent| excess(quota, percent).unwrap_or(0));
-        let (count, lent) = (quota.count(), quota.lent());
-        let period = quota.period().map_or("a month".into(), describe_span);
-        let (most, span) = match quota.algorithm() {
-            Algorithm::Concurrency => (count, "at a time".into()),
-            Algorithm::Stock => (count - lent, "between grants".into()),
-            Algorithm::TokenBucket => (
-                quota.capacity() + excess - lent + count,
-                format!("in {period}"),
-            ),
-            Algorithm::SlidingLog => (count, format!("in {period}")),
-            // The others count in windows, and a span can take all of two.
-            _ => (2 * (count + excess), format!("in {period}")),
-        };
-        let floor = if quota.algorithm().is_bucket() && lent > 0 {
-            format!(", then {lent} at a time")
-        } else {
-            String::new()
-        };
-        let at_once = match (excess, quota.algorithm().is_bucket()) {
-            (0, _) => String::new(),
-            (_, true) => format!(", {} at once", quota.capacity() + excess),
-            (_, false) => format!(", {} a window", count + excess),
-        };
-        Self {
-            quota: quota.without_algorithm(),
-            period: quota.period(),
-            most: Some(most),
-            excess,
-            most_in_words: format!("{most} {span}{floor}{at_once}"),
-        }
-    }
-
-    fn soft(quota: &Quota) -> Self {
-        Self {
-            most: None,
-            most_in_words: "any number".into(),
-            ..Self::new(quota, None)
-        }
-    }
-
-    fn unlimited() -> Self {
-        Self {
-            quota: "unlimited".into(),
-            period: None,
-            most: None,
-            excess: 0,
-            most_in_words: String::new(),
-        }
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let headings = [
-            "RULE",
-            "ALGORITHM",
-            "QUOTA",
-            "AT MOST",
-            "UID",
-            "ROUTES",
-            "OPTIONS",
-        ];
-        let mut table = Table::new(headings.map(|heading| (heading, Left)));
-        for rule in &self.rules {
-            let routes = routes_in_words(&rule.routes, &rule.uid);
-            let (quota, most) = (&rule.quota.quota, &rule.quota.most_in_words);
-            let options = rule.options.join(", ");
-            table.row([
-                &rule.name,
-                &rule.algorithm,
-                quota,
-                most,
-                &rule.uid,
-                &routes,
-                &options,
-            ]);
-            for TierReport { name, quota } in &rule.tiers {
-                let name = format!("  {name}");
-                table.row([&name, "", &quota.quota, &quota.most_in_words, "", "", ""]);
-            }
-        }
-        let rules = counted(self.rules.len() as u64, "rule");
-        writeln!(f, "{table}\nThe policy is valid: {rules}.")?;
-        for warning in &self.warnings {
-            writeln!(f, "Warning: {}", printable(warning))?;
-        }
-        for RuleReport { name, warnings, .. } in &self.rules {
-            for warning in warnings {
-                writeln!(f, "Warning: rule {name:?}: {}", printable(warning))?;
-            }
-        }
-        match &self.redis {
-            None => writeln!(
-                f,
-                "Redis was not checked; pass --redis URL or set REDIS_URL."
-            ),
-            Some(RedisReport {
-                error: Some(error), ..
-            }) => {
-                writeln!(f, "Redis is not ready: {}", printable(error))
-            }
-            Some(redis) => {
-                for warning in redis.warnings.iter().chain(&redis.notes) {
-                    writeln!(f, "Warning: {}", printable(warning))?;
-                }
-                if redis.warnings.is_empty() {
-                    write!(f, "Redis is ready. ")?;
-                }
-                writeln!(
-                    f,
-                    "It is {}.",
-                    redis.topology.as_deref().unwrap_or_default()
-                )
-            }
-        }
-    }
 }

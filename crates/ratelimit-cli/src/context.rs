@@ -5,7 +5,7 @@ use std::{cell::OnceCell, path::PathBuf};
 use ratelimit_http::{FleetStatus, Limiter, Policy, internal::policy_summary};
 
 use crate::{
-    failure::{Exit, Failure},
+    failure::{Exit, Failure, bad_argument},
     rules::Rules,
     store,
 };
@@ -16,20 +16,20 @@ const DEFAULT_PREFIX: &str = "ratelimit";
 pub(crate) struct Shared {
     /// The policy file that the servers use [default: the rules that they have published in Redis]
     #[arg(long, global = true, value_name = "FILE")]
-    pub(crate) policy: Option<PathBuf>,
+    policy: Option<PathBuf>,
 
     /// The Redis that the servers use
     #[arg(long, global = true, value_name = "URL")]
     #[arg(env = "REDIS_URL", hide_env_values = true)]
-    pub(crate) redis: Option<String>,
+    redis: Option<String>,
 
     /// What the servers' keys start with [default: the policy's, or ratelimit]
     #[arg(long, global = true, env = "RATELIMIT_PREFIX")]
-    pub(crate) prefix: Option<String>,
+    prefix: Option<String>,
 
     /// Take UID as a client's own name, even if it looks like a handle
     #[arg(long, global = true)]
-    pub(crate) literal: bool,
+    literal: bool,
 }
 
 pub(crate) struct Context {
@@ -78,10 +78,8 @@ impl Context {
         if let Some(limiter) = self.limiter.get() {
             return Ok(limiter);
         }
-        let url = self.url.as_ref().ok_or_else(|| {
-            Exit::BadArguments
-                .because("this command needs Redis; pass --redis URL or set REDIS_URL")
-        })?;
+        let missing = "this command needs Redis; pass --redis URL or set REDIS_URL";
+        let url = self.url.as_ref().ok_or_else(|| bad_argument(missing))?;
         let settings = self.file().map_or_else(Limiter::builder, Policy::store);
         let settings = settings.prefix(self.stated_prefix().unwrap_or(DEFAULT_PREFIX));
         let limiter = store::open(settings, url)?;
@@ -99,13 +97,13 @@ impl Context {
             return Ok(Rules::from_file(policy.clone(), self.is_literal));
         }
         if !self.has_redis() {
-            return Err(Exit::BadArguments.because(
+            return Err(bad_argument(
                 "there is no policy; pass --policy FILE, or --redis URL for the rules that the servers have published",
             ));
         }
         let (limiter, fleet) = (self.limiter()?, self.fleet()?);
         if fleet.rules().is_empty() {
-            return Err(Exit::BadArguments.because(format!(
+            return Err(bad_argument(format!(
                 "no running process has published a rule under the prefix {:?}; pass the servers' --prefix, or --policy FILE",
                 limiter.prefix()
             )));

@@ -1,8 +1,9 @@
 use std::fmt::Display;
 
 /// How a run ends. Scripts rely on these numbers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Exit {
+    #[default]
     Done = 0,
     BadFile = 1,
     /// clap uses this number too.
@@ -40,4 +41,8 @@ Exit codes:
 pub(crate) struct Failure {
     pub(crate) exit: Exit,
     pub(crate) message: String,
+}
+
+pub(crate) fn bad_argument(message: impl Display) -> Failure {
+    Exit::BadArguments.because(message)
 }

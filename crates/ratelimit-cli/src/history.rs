@@ -1,19 +1,20 @@
 //! `history`, and what each change adds to it.
 
-use std::{env, fmt};
+use std::env;
 
 use jiff::Timestamp;
 use ratelimit_http::{
-    HistoryEntry, Limiter,
+    Error, Limiter,
     internal::{MAX_NOTE, Operator, Setting, Subject},
 };
-use serde::Serialize;
+use serde_json::json;
 
 use crate::{
     context::Context,
     failure::Failure,
+    output,
+    report::{Report, Row},
     store,
-    text::{Align::Left, Table},
 };
 
 /// The option of each command that changes something.
@@ -22,20 +23,6 @@ pub(crate) struct Note {
     /// Why, for `history`
     #[arg(long, value_name = "TEXT", value_parser = short_enough)]
     pub(crate) reason: Option<String>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Report {
-    prefix: String,
-    changes: Vec<ChangeReport>,
-}
-
-#[derive(Serialize)]
-struct ChangeReport {
-    time: String,
-    author: String,
-    action: String,
-    reason: Option<String>,
 }
 
 fn short_enough(text: &str) -> Result<String, String> {
@@ -57,7 +44,7 @@ impl Note {
     pub(crate) fn change(
         &self,
         limiter: &Limiter,
-        subject: Result<Subject, ratelimit_http::Error>,
+        subject: Result<Subject, Error>,
         setting: Setting,
     ) -> Result<bool, Failure> {
         let mut change = Operator(limiter).change(subject, setting);
@@ -71,58 +58,32 @@ impl Note {
     }
 
     /// Adds a change that has been made to a counter.
-    pub(crate) async fn record(
-        &self,
-        limiter: &Limiter,
-        action: String,
-    ) -> Result<(), ratelimit_http::Error> {
-        Operator(limiter)
-            .record(action, user(), self.reason.clone())
-            .await
+    pub(crate) async fn record(&self, limiter: &Limiter, action: String) {
+        let recorded = Operator(limiter).record(action, user(), self.reason.clone());
+        if let Err(error) = recorded.await {
+            let message = format!("the change is made, but is not in the history: {error}");
+            output::warning(&message);
+        }
     }
 }
 
 pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
     let limiter = context.limiter()?;
-    let history = store::call(limiter, limiter.history())?;
-    Ok(Report {
-        prefix: limiter.prefix().into(),
-        changes: history.iter().map(ChangeReport::new).collect(),
-    })
-}
-
-impl ChangeReport {
-    fn new(entry: &HistoryEntry) -> Self {
-        Self {
-            time: format!(
-                "{:.0}",
-                Timestamp::try_from(entry.time()).unwrap_or_default()
-            ),
-            author: entry.author().into(),
-            action: entry.action().into(),
-            reason: entry.reason().map(Into::into),
-        }
+    let (prefix, history) = (limiter.prefix(), store::call(limiter, limiter.history())?);
+    let mut report = Report::new(json!({ "prefix": prefix }));
+    let changes = history.iter().map(|entry| {
+        let time = Timestamp::try_from(entry.time()).unwrap_or_default();
+        Row::default()
+            .field("WHEN", "time", format!("{time:.0}"))
+            .field("WHO", "author", entry.author())
+            .field("WHAT", "action", entry.action())
+            .field("WHY", "reason", entry.reason())
+    });
+    report.rows("changes", changes);
+    if history.is_empty() {
+        report.line(format!(
+            "No change is on record under the prefix {prefix:?}."
+        ));
     }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.changes.is_empty() {
-            return writeln!(
-                f,
-                "No change is on record under the prefix {:?}.",
-                self.prefix
-            );
-        }
-        let mut table = Table::new(["WHEN", "WHO", "WHAT", "WHY"].map(|heading| (heading, Left)));
-        for one in &self.changes {
-            table.row([
-                &one.time,
-                &one.author,
-                &one.action,
-                one.reason.as_deref().unwrap_or_default(),
-            ]);
-        }
-        write!(f, "{table}")
-    }
+    Ok(report)
 }

@@ -1,58 +1,42 @@
 //! Writes a command's result, for a person or as JSON.
 
-use std::{
-    fmt::Display,
-    io::{self, BufWriter, Write},
-};
+use std::io::{self, Write};
 
 use clap::error::ContextValue;
 use serde::Serialize;
 
 use crate::{
     failure::{Exit, Failure},
+    report::Report,
     text::printable,
 };
 
-#[derive(Clone, Copy)]
-pub(crate) enum Output {
-    Text,
-    Json,
+pub(crate) fn report(report: &Report, as_json: bool) -> Result<Exit, Failure> {
+    let written = match as_json {
+        true => write_json(report),
+        false => io::stdout().write_all(report.text().as_bytes()),
+    };
+    match written {
+        // A reader such as `head` may leave once it has enough.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Exit::BadFile.because(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(report.exit),
+    }
 }
 
-impl Output {
-    pub(crate) fn report(self, report: &(impl Display + Serialize)) -> Result<(), Failure> {
-        let mut stdout = BufWriter::new(io::stdout().lock());
-        let written = match self {
-            Self::Text => write!(stdout, "{report}"),
-            Self::Json => write_json(&mut stdout, report),
-        };
-        match written.and_then(|()| stdout.flush()) {
-            // A reader such as `head` may leave once it has enough.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Exit::BadFile.because(format!("cannot write the output: {error}")))
-            }
-            _ => Ok(()),
-        }
-    }
+pub(crate) fn warning(message: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", printable(message));
+}
 
-    /// Writes the result of a command that has done its work.
-    pub(crate) fn finish(self, report: &(impl Display + Serialize)) -> Result<Exit, Failure> {
-        self.report(report).map(|()| Exit::Done)
+pub(crate) fn failure(failure: Failure, as_json: bool) -> Exit {
+    let message = without_urls(&failure.message);
+    // If these fail too, only the exit code is left to tell.
+    let _ = writeln!(io::stderr(), "error: {}", printable(&message));
+    if as_json {
+        let _ = write_json(&serde_json::json!({ "error": message }));
     }
-
-    pub(crate) fn warning(self, message: &str) {
-        let _ = writeln!(io::stderr(), "warning: {}", printable(message));
-    }
-
-    pub(crate) fn failure(self, failure: &Failure) {
-        let message = without_urls(&failure.message);
-        // If these fail too, only the exit code is left to tell.
-        let _ = writeln!(io::stderr(), "error: {}", printable(&message));
-        if let Self::Json = self {
-            let error = serde_json::json!({ "error": message });
-            let _ = write_json(&mut io::stdout(), &error);
-        }
-    }
+    failure.exit
 }
 
 /// clap repeats an argument that it did not expect, which may be a misplaced URL.
@@ -77,12 +61,14 @@ fn without_urls(text: &str) -> String {
 }
 
 /// Writes ASCII only: JSON itself lets some of a terminal's control characters through.
-fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+fn write_json(value: &impl Serialize) -> io::Result<()> {
+    let mut ascii = Vec::new();
     for unit in serde_json::to_string_pretty(value)?.encode_utf16() {
         match u8::try_from(unit) {
-            Ok(byte @ ..0x7f) => out.write_all(&[byte])?,
-            _ => write!(out, "\\u{unit:04x}")?,
+            Ok(byte @ ..0x7f) => ascii.push(byte),
+            _ => write!(ascii, "\\u{unit:04x}")?,
         }
     }
-    writeln!(out)
+    ascii.push(b'\n');
+    io::stdout().write_all(&ascii)
 }

@@ -1,4 +1,4 @@
-//! The rules that a command goes by, and the arguments RULE and UID under them.
+//! The rules that a command goes by, and the arguments RULE, UID and TIER under them.
 
 use std::{cmp::Reverse, net::IpAddr};
 
@@ -7,15 +7,16 @@ use ipnet::IpNet;
 use ratelimit_http::{
     FleetStatus, Limit, Policy, ProcessStatus, RuleStatus,
     internal::{
-        RuleSummary, parse_range, policy_summary, published_policy, summaries, unwrap_ipv4,
-        with_rules,
+        Audience, RuleSummary, is_same_tier, limit_with, parse_range, policy_summary,
+        published_policy, summaries, unwrap_ipv4, with_rules,
     },
 };
 
 use crate::{
-    failure::{Exit, Failure},
+    failure::{Exit, Failure, bad_argument},
+    output,
     text::listed,
-    uid::{self, SpelledUid},
+    uid::{self, Uid},
 };
 
 pub(crate) struct Rules {
@@ -70,13 +71,22 @@ impl Rules {
         ranges.any(|range| range.contains(&ip.to_canonical()) || range.contains(&unwrap_ipv4(ip)))
     }
 
-    /// The policy without the rules that were published only in part, and the names of those.
-    pub(crate) fn whole_rules(&self) -> (Policy, Vec<&str>) {
+    /// The policy without the rules that were published only in part, which get a warning.
+    pub(crate) fn whole_rules(&self) -> Result<Policy, Failure> {
         let (left_out, kept): (Vec<_>, Vec<_>) =
             summaries(&self.policy).partition(|rule| rule.has_closure);
-        let kept = kept.iter().map(|rule| rule.rule.clone()).collect();
-        let names = left_out.iter().map(|rule| rule.name).collect();
-        (with_rules(&self.policy, kept), names)
+        if kept.is_empty() && !left_out.is_empty() {
+            return Err(bad_argument(
+                "no rule can be replayed, since each has a closure or a condition whose values are not published; pass --policy FILE",
+            ));
+        }
+        for name in left_out.iter().map(|rule| rule.name) {
+            output::warning(&format!(
+                "the rule {name:?} is left out, since its closures and the values of its conditions are not published; pass --policy FILE if it is in one"
+            ));
+        }
+        let kept = kept.iter().map(|rule| rule.rule.clone());
+        Ok(with_rules(&self.policy, kept.collect()))
     }
 
     /// The limits that processes have published under a name. There are several during a deploy, or
@@ -91,33 +101,60 @@ impl Rules {
         let rule = rules().find(|rule| rule.name == name);
         let rule = rule.or_else(|| rules().find(|rule| rule.name.eq_ignore_ascii_case(name)));
         rule.ok_or_else(|| {
-            let owner = if self.published.is_empty() {
-                "policy"
-            } else {
-                "fleet"
-            };
             let names = listed(rules().map(|rule| rule.name));
-            Exit::BadArguments.because(format!(
-                "the {owner} has no rule named {name:?}; it has {names}"
+            bad_argument(format!(
+                "the policy has no rule named {name:?}; it has {names}"
             ))
         })
     }
 
     /// Reads the argument UID, which may be a handle.
-    pub(crate) fn uid(
-        &self,
-        rule: &RuleSummary<'_>,
-        text: Option<&str>,
-    ) -> Result<SpelledUid, Failure> {
-        let handle = text.and_then(|text| text.parse().ok());
-        if let Some(handle) = handle.filter(|_| !self.is_literal) {
-            return Ok(SpelledUid::of_handle(handle));
-        }
-        if self.has_wrong_secret {
-            return Err(Exit::BadArguments.because(
+    pub(crate) fn uid(&self, rule: &RuleSummary<'_>, text: Option<&str>) -> Result<Uid, Failure> {
+        match text.and_then(|text| uid::as_handle(text, self.is_literal)) {
+            Some(handle) => Ok(Uid::Handle(handle)),
+            None if self.has_wrong_secret => Err(bad_argument(
                 "the servers have another secret than this command, so the uid would lead to another counter; set RATELIMIT_SECRET as they have it, or pass a handle from `top`",
-            ));
+            )),
+            None => rule.parse_uid(text).map(Uid::Named).map_err(bad_argument),
         }
-        uid::spell(rule, text).map_err(|message| Exit::BadArguments.because(message))
+    }
+}
+
+/// A quota that a rule gives: its own, or a tier's.
+pub(crate) struct Tier {
+    pub(crate) name: Option<String>,
+    /// That of an unlimited tier has the rule's own quota, and counts only under an override.
+    pub(crate) limit: Limit,
+    pub(crate) is_unlimited: bool,
+}
+
+impl Tier {
+    /// The tier of this name, or the rule's own quota if it lists none such.
+    pub(crate) fn of(rule: &RuleSummary<'_>, name: Option<&str>) -> Result<Self, Failure> {
+        let mut tiers = rule.tiers.iter();
+        let tier = name.and_then(|name| tiers.find(|(own, _)| is_same_tier(own, name)));
+        let (name, quota) = tier.cloned().unzip();
+        let is_unlimited = quota == Some(None);
+        let mut options = rule.options.clone();
+        options.audience = Audience::of(name.as_deref());
+        let quota = quota.flatten().unwrap_or_else(|| rule.quota.clone());
+        let limit = limit_with(rule.name, quota, options);
+        Ok(Self {
+            name,
+            limit: limit.map_err(|error| Exit::BadFile.because(error))?,
+            is_unlimited,
+        })
+    }
+
+    /// The same for the value of `--tier`, which the rule must list.
+    pub(crate) fn named(rule: &RuleSummary<'_>, name: Option<&str>) -> Result<Self, Failure> {
+        match (Self::of(rule, name)?, name) {
+            (Self { name: None, .. }, Some(name)) => Err(bad_argument(format!(
+                "{:?} has no tier {name:?}; it has {}, and any other tier gets its own quota",
+                rule.name,
+                listed(rule.tiers.iter().map(|(name, _)| name))
+            ))),
+            (tier, _) => Ok(tier),
+        }
     }
 }

@@ -1,120 +1,38 @@
 //! Where a uid stands under one rule. Redis holds no tier, so that may be one answer for each tier.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use ratelimit_http::{
-    Algorithm, Limit, Limiter, Override, Usage, Verdict,
-    internal::{Audience, RuleSummary, limit_with},
-};
+use ratelimit_http::{Algorithm, Limiter, Override, UidHandle, Verdict, internal::RuleSummary};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::{
-    failure::{Exit, Failure},
-    rules::Rules,
+    failure::Failure,
+    report::{Report, Row},
+    rules::{Rules, Tier},
     store,
-    text::{
-        self,
-        Align::{Left, Right},
-        Table, grouped, printable,
-    },
-    uid::SpelledUid,
+    text::{self, grouped, seconds},
+    uid::Uid,
 };
 
-/// A quota that the servers may be going by.
-struct Candidate {
-    tier: Option<String>,
-    limit: Limit,
-    /// Its limit then counts only under an override.
-    is_unlimited: bool,
-}
-
-impl Candidate {
-    /// The tier's quota, or the rule's own if the rule has no such tier.
-    fn of_tier(rule: &RuleSummary<'_>, tier: Option<&str>) -> Result<Self, Failure> {
-        let listed = rule.tiers.iter().find(|(name, _)| Some(&**name) == tier);
-        Ok(Self {
-            tier: listed.map(|(name, _)| name.clone()),
-            limit: limit(rule, tier)?,
-            is_unlimited: listed.is_some_and(|(_, quota)| quota.is_none()),
-        })
-    }
-
-    /// One if the tier is known. Otherwise all that there are, with the rule's own quota first.
-    fn all(
-        rules: &Rules,
-        rule: &RuleSummary<'_>,
-        uid: &SpelledUid,
-        tier: Option<&str>,
-    ) -> Result<Vec<Self>, Failure> {
-        let tier = uid.tier(tier);
-        let mut all = vec![Self::of_tier(rule, tier)?];
-        if tier.is_some() {
-            return Ok(all);
-        }
-        for (tier, _) in rule.tiers {
-            all.push(Self::of_tier(rule, Some(tier))?);
-        }
-        for limit in rules.published_limits(rule.name) {
-            if all.iter().all(|known| known.limit.quota() != limit.quota()) {
-                all.push(Self {
-                    tier: None,
-                    limit: limit.clone(),
-                    is_unlimited: false,
-                });
-            }
-        }
-        Ok(all)
-    }
-}
-
-/// The rule under a tier's quota, or under its own if the tier is unlimited or not listed.
-pub(crate) fn limit(rule: &RuleSummary<'_>, tier: Option<&str>) -> Result<Limit, Failure> {
-    let listed = rule.tiers.iter().find(|(name, _)| Some(&**name) == tier);
-    let quota = listed
-        .and_then(|(_, quota)| quota.as_ref())
-        .unwrap_or(rule.quota);
-    let mut options = rule.options.clone();
-    options.audience = Audience::of(listed.and(tier));
-    limit_with(rule.name, quota.clone(), options).map_err(|error| Exit::BadFile.because(error))
-}
-
-#[derive(Serialize)]
-pub(crate) struct Report {
-    pub(crate) rule: String,
-    pub(crate) uid: String,
-    handle: String,
-    /// There is none for a handle.
-    source: Option<String>,
-    algorithm: String,
-    shadow: bool,
-    soft: bool,
-    /// The uid's address or caller gets a 403.
-    blocked: bool,
-    #[serde(skip)]
-    is_caller_blocked: bool,
-    #[serde(rename = "override")]
-    overridden: Option<OverrideReport>,
-    /// If the tier is not known, the rule's own quota and only what holds under every tier.
-    #[serde(flatten)]
-    overall: Standing,
-    /// It is empty if only one quota can apply.
-    tiers: Vec<Standing>,
-}
-
-#[derive(Serialize)]
-struct OverrideReport {
-    #[serde(rename = "time_left_seconds", serialize_with = "text::seconds")]
-    time_left: Option<Duration>,
+pub(crate) struct Standing<'a> {
+    rule: &'a RuleSummary<'a>,
+    uid: &'a Uid,
+    handle: UidHandle,
+    overridden: Option<&'a Override>,
+    /// How it is blocked, if it is.
+    block: Option<&'static str>,
+    /// One for each quota that the servers may be going by, with the rule's own first.
+    balances: Vec<Balance>,
 }
 
 /// Under an unlimited tier or override, nothing is counted.
-#[derive(Clone, Serialize)]
-struct Standing {
+#[derive(Clone, Default, Serialize)]
+struct Balance {
     tier: Option<String>,
     quota: String,
     /// The quota is that of an `override --all`.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     override_for_all: bool,
     capacity: Option<u64>,
     used: Option<u64>,
@@ -123,10 +41,8 @@ struct Standing {
     /// There is none if it depends on the tier.
     allowed: Option<bool>,
     banned: bool,
-    #[serde(rename = "retry_after_seconds", serialize_with = "text::seconds")]
-    retry_after: Option<Duration>,
-    #[serde(rename = "reset_after_seconds", serialize_with = "text::seconds")]
-    reset_after: Option<Duration>,
+    retry_after_seconds: Option<f64>,
+    reset_after_seconds: Option<f64>,
 }
 
 /// Reads standings as the servers see them, with the overrides and blocks.
@@ -147,247 +63,217 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) async fn read(
-        &self,
-        rule: &RuleSummary<'_>,
-        uid: &SpelledUid,
+        &'a self,
+        rule: &'a RuleSummary<'a>,
+        uid: &'a Uid,
         tier: Option<&str>,
-    ) -> Result<Report, Failure> {
-        let (limiter, handle) = (self.limiter, uid.handle(self.limiter));
+    ) -> Result<Standing<'a>, Failure> {
+        let handle = uid.handle(self.limiter);
         let is_own = |one: &&Override| one.handle() == handle && one.limit_name() == rule.name;
         let overridden = self.overrides.iter().find(is_own);
-        let candidates = match overridden {
+        let tiers = match (overridden, uid.tier(tier)) {
             // It beats every tier.
-            Some(_) => vec![Candidate::of_tier(rule, None)?],
-            None => Candidate::all(self.rules, rule, uid, tier)?,
+            (Some(_), _) => vec![Tier::of(rule, None)?],
+            (None, Some(tier)) => vec![Tier::of(rule, Some(tier))?],
+            (None, None) => self.every_tier(rule)?,
         };
-        let peek = async |Candidate {
-                              tier,
-                              limit,
-                              is_unlimited,
-                          }: Candidate| {
-            let usage = store::usage(limiter, limiter.peek(&limit, uid.as_uid()).await).await?;
-            if is_unlimited && !usage.is_overridden() {
-                return Ok(Standing::unlimited(tier));
-            }
-            let is_for_all = usage.is_overridden() && overridden.is_none();
-            Ok(Standing {
-                override_for_all: is_for_all,
-                ..Standing::new(tier, &usage)
-            })
-        };
-        let mut tiers = try_join_all(candidates.into_iter().map(peek)).await?;
-        let mut overall = match tiers.len() {
-            1 => tiers.remove(0),
-            _ => Standing::common_to(&tiers, rule.quota.algorithm()),
-        };
-        let is_blocked = |ip| limiter.is_blocked(ip) || self.rules.blocks(ip);
-        let is_caller_blocked = match &uid.caller {
-            Some(id) => limiter.is_caller_blocked(id),
-            None => uid.is_handle() && limiter.is_caller_blocked(handle),
-        };
-        let blocked = is_caller_blocked || uid.address.is_some_and(is_blocked);
-        if blocked {
-            for standing in tiers.iter_mut().chain([&mut overall]) {
-                (standing.allowed, standing.retry_after) = (Some(false), None);
+        let mut balances = try_join_all(tiers.into_iter().map(|one| self.peek(one, uid))).await?;
+        let block = self.block(uid);
+        for balance in &mut balances {
+            balance.override_for_all &= overridden.is_none();
+            if block.is_some() {
+                (balance.allowed, balance.retry_after_seconds) = (Some(false), None);
             }
         }
-        Ok(Report {
-            rule: rule.name.into(),
-            uid: uid.to_string(),
-            handle: handle.to_string(),
-            source: uid.source.clone(),
-            algorithm: rule.quota.algorithm().to_string(),
-            shadow: rule.options.shadow,
-            soft: rule.options.soft,
-            blocked,
-            is_caller_blocked,
-            overridden: overridden.map(|one| OverrideReport {
-                time_left: one.time_left(),
-            }),
-            overall,
-            tiers,
+        Ok(Standing {
+            rule,
+            uid,
+            handle,
+            overridden,
+            block,
+            balances,
         })
     }
-}
 
-impl Standing {
-    fn new(tier: Option<String>, usage: &Usage) -> Self {
-        if usage.is_unlimited() {
-            return Self::unlimited(tier);
+    /// The rule's own quota, its tiers, and any other quota that a process has published for it.
+    fn every_tier(&self, rule: &RuleSummary<'_>) -> Result<Vec<Tier>, Failure> {
+        let mut all = vec![Tier::of(rule, None)?];
+        for (tier, _) in rule.tiers {
+            all.push(Tier::of(rule, Some(tier))?);
         }
+        for limit in self.rules.published_limits(rule.name) {
+            if all.iter().all(|known| known.limit.quota() != limit.quota()) {
+                all.push(Tier {
+                    name: None,
+                    limit: limit.clone(),
+                    is_unlimited: false,
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    async fn peek(&self, tier: Tier, uid: &Uid) -> Result<Balance, Failure> {
+        let answer = self.limiter.peek(&tier.limit, uid.as_uid()).await;
+        let usage = store::usage(self.limiter, answer).await?;
         let (quota, verdict) = (usage.limit().quota(), usage.verdict());
-        Self {
-            tier,
+        let unlimited = Balance {
+            tier: tier.name,
+            quota: "unlimited".into(),
+            override_for_all: usage.is_overridden(),
+            allowed: Some(true),
+            ..Balance::default()
+        };
+        if usage.is_unlimited() || (tier.is_unlimited && !usage.is_overridden()) {
+            return Ok(unlimited);
+        }
+        Ok(Balance {
             quota: quota.without_algorithm(),
-            override_for_all: false,
             capacity: Some(quota.capacity()),
             used: usage.used(),
             overage: usage.overage(),
             remaining: Some(usage.remaining()),
             allowed: Some(verdict.is_allowed()),
             banned: matches!(verdict, Verdict::Banned { .. }),
-            retry_after: verdict.retry_after(),
-            reset_after: usage.reset_after(),
-        }
-    }
-
-    fn unlimited(tier: Option<String>) -> Self {
-        Self {
-            tier,
-            quota: "unlimited".into(),
-            override_for_all: false,
-            capacity: None,
-            used: None,
-            overage: None,
-            remaining: None,
-            allowed: Some(true),
-            banned: false,
-            retry_after: None,
-            reset_after: None,
-        }
-    }
-
-    fn quota_in_words(&self) -> String {
-        let source = if self.override_for_all {
-            ", by an override for all"
-        } else {
-            ""
-        };
-        format!("{}{source}", self.quota)
-    }
-
-    /// The first of `tiers`, without what the others contradict.
-    fn common_to(tiers: &[Self], algorithm: Algorithm) -> Self {
-        let own = tiers[0].clone();
-        let all_agree = tiers.iter().all(|tier| tier.allowed == own.allowed);
-        Self {
-            // A stock holds what is left, so what is used depends on its cap.
-            used: match algorithm {
-                Algorithm::Stock => None,
-                _ => tiers.iter().filter_map(|tier| tier.used).max(),
-            },
-            overage: own
-                .overage
-                .filter(|_| tiers.iter().all(|tier| tier.overage == own.overage)),
-            allowed: own.allowed.filter(|_| all_agree),
-            retry_after: own.retry_after.filter(|_| all_agree && own.banned),
-            ..own
-        }
-    }
-}
-
-impl Report {
-    /// Each standing's tier, quota, amount used, amount left and state.
-    pub(crate) fn rows(&self) -> impl Iterator<Item = [String; 5]> {
-        let no_tier = match self.overridden {
-            Some(_) => "(override)",
-            None if self.has_tiers() => "(any other)",
-            None => "",
-        };
-        let only = self.tiers.is_empty().then_some(&self.overall);
-        self.tiers.iter().chain(only).map(move |one| {
-            [
-                one.tier.clone().unwrap_or(no_tier.into()),
-                one.quota_in_words(),
-                one.used.map(grouped).unwrap_or_default(),
-                one.remaining.map(grouped).unwrap_or_default(),
-                self.state_of(one),
-            ]
+            retry_after_seconds: seconds(verdict.retry_after()),
+            reset_after_seconds: seconds(usage.reset_after()),
+            ..unlimited
         })
     }
 
-    pub(crate) fn has_several_rows(&self) -> bool {
-        !self.tiers.is_empty()
+    fn block(&self, uid: &Uid) -> Option<&'static str> {
+        let is_caller_blocked = match uid {
+            Uid::Named(uid) => (uid.caller.iter()).any(|id| self.limiter.is_caller_blocked(id)),
+            Uid::Handle(handle) => self.limiter.is_caller_blocked(*handle),
+        };
+        if is_caller_blocked {
+            return Some("as a caller");
+        }
+        let ip = uid.named()?.address?;
+        (self.limiter.is_blocked(ip) || self.rules.blocks(ip)).then_some("by its address")
+    }
+}
+
+impl Standing<'_> {
+    pub(crate) fn report(&self) -> Report {
+        let (rule, overall, is_one) = (self.rule, self.overall(), self.balances.len() == 1);
+        let source = self.uid.named().map(|named| &named.source);
+        let time_left = self.overridden.map(Override::time_left);
+        let mut report = Report::new(json!(overall));
+        report.set("rule", rule.name);
+        report.set("uid", self.uid.to_string());
+        report.set("handle", self.handle.to_string());
+        report.set("source", source);
+        report.set("algorithm", rule.quota.algorithm().to_string());
+        report.set("shadow", rule.options.shadow);
+        report.set("soft", rule.options.soft);
+        report.set("blocked", self.block.is_some());
+        let overridden = time_left.map(|left| json!({ "time_left_seconds": seconds(left) }));
+        report.set("override", overridden);
+        report.set("tiers", if is_one { &[] } else { &*self.balances });
+
+        let quota = format!("{} ({})", overall.quota_in_words(), rule.quota.algorithm());
+        let more = wait(", more in ", overall.reset_after_seconds);
+        let remaining = overall.remaining.zip(overall.capacity).filter(|_| is_one);
+        let remaining = remaining.map(|(n, of)| format!("{} of {}{more}", grouped(n), grouped(of)));
+        let state = match overall.allowed {
+            _ if is_one => self.state(&overall),
+            Some(_) => self.state(&overall) + ", under each quota below",
+            None if rule.tiers.is_empty() => {
+                "depends on the quota, since the servers use several".into()
+            }
+            None => {
+                "depends on the tier, which Redis does not hold; pass --tier if you know it".into()
+            }
+        };
+        let lasting = |left| format!("for {}, whatever the tier", text::lasting(left));
+        let lines = [
+            ("rule", Some(rule.name.into())),
+            ("uid", source.map(|by| format!("{} (by {by})", self.uid))),
+            ("handle", Some(self.handle.to_string())),
+            ("tier", overall.tier),
+            ("override", time_left.map(lasting)),
+            ("quota", is_one.then_some(quota)),
+            ("used", overall.used.map(grouped)),
+            ("overage", overall.overage.filter(|n| *n > 0).map(grouped)),
+            ("remaining", remaining),
+            ("state", Some(state)),
+        ];
+        for (label, value) in lines {
+            if let Some(value) = value {
+                report.line(format!("{label:11}{value}"));
+            }
+        }
+        if !is_one {
+            report.table(&self.rows(false));
+        }
+        report
     }
 
-    fn has_tiers(&self) -> bool {
-        self.tiers.iter().any(|one| one.tier.is_some())
+    /// One for each quota. If they `are_named`, the first has the rule and the uid.
+    pub(crate) fn rows(&self, are_named: bool) -> Vec<Row> {
+        let no_tier = match self.overridden {
+            Some(_) => "(override)",
+            None if self.balances.iter().any(|one| one.tier.is_some()) => "(any other)",
+            None => "",
+        };
+        let names = Row::default().text("RULE", self.rule.name);
+        let mut names = are_named.then(|| names.text("UID", self.uid.to_string()));
+        let row = |one: &Balance| {
+            (names.take().unwrap_or_default())
+                .text("TIER", one.tier.as_deref().unwrap_or(no_tier))
+                .text("QUOTA", one.quota_in_words())
+                .number("USED", one.used.map(grouped).unwrap_or_default())
+                .number("REMAINING", one.remaining.map(grouped).unwrap_or_default())
+                .text("STATE", self.state(one))
+        };
+        self.balances.iter().map(row).collect()
     }
 
-    fn state_of(&self, standing: &Standing) -> String {
-        let length = standing
-            .retry_after
-            .map(|wait| format!(" for {}", text::wait(wait)));
-        let length = length.unwrap_or_default();
-        match standing.allowed {
-            Some(true) => match standing.overage {
-                Some(overage @ 1..) => format!("allowed, with an overage of {}", grouped(overage)),
-                _ => "allowed".into(),
-            },
-            _ if self.is_caller_blocked => "blocked as a caller, with 403".into(),
-            _ if self.blocked => "blocked by its address, with 403".into(),
-            _ if self.shadow => format!("allowed; if enforced, the shadow would refuse it{length}"),
-            _ if standing.banned => format!("banned{length}"),
-            _ => format!("refused{length}"),
+    /// The first balance, without what the others contradict.
+    fn overall(&self) -> Balance {
+        let (own, others) = (self.balances[0].clone(), &self.balances[1..]);
+        if others.is_empty() {
+            return own;
+        }
+        let all_agree = others.iter().all(|one| one.allowed == own.allowed);
+        let used = self.balances.iter().filter_map(|one| one.used).max();
+        Balance {
+            // A stock holds what is left, so what is used depends on its cap.
+            used: used.filter(|_| self.rule.quota.algorithm() != Algorithm::Stock),
+            overage: (own.overage).filter(|_| others.iter().all(|one| one.overage == own.overage)),
+            allowed: own.allowed.filter(|_| all_agree),
+            retry_after_seconds: own.retry_after_seconds.filter(|_| all_agree && own.banned),
+            ..own
         }
     }
 
-    fn state(&self) -> String {
-        match self.overall.allowed {
-            _ if self.tiers.is_empty() => self.state_of(&self.overall),
-            Some(_) => format!("{}, under each quota below", self.state_of(&self.overall)),
-            None if self.has_tiers() => {
-                "depends on the tier, which Redis does not hold; pass --tier if you know it".into()
+    fn state(&self, balance: &Balance) -> String {
+        let length = wait(" for ", balance.retry_after_seconds);
+        match (balance.allowed, balance.overage, self.block) {
+            (.., Some(how)) => format!("blocked {how}, with 403"),
+            (Some(true), Some(n @ 1..), _) => format!("allowed, with an overage of {}", grouped(n)),
+            (Some(true), ..) => "allowed".into(),
+            _ if self.rule.options.shadow => {
+                format!("allowed; if enforced, the shadow would refuse it{length}")
             }
-            None => "depends on the quota, since the servers use several".into(),
+            _ if balance.banned => format!("banned{length}"),
+            _ => format!("refused{length}"),
         }
     }
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut line = |label: &str, value: &str| writeln!(f, "{label:11}{}", printable(value));
-        let own = &self.overall;
-        line("rule", &self.rule)?;
-        if let Some(source) = &self.source {
-            line("uid", &format!("{} (by {source})", self.uid))?;
+impl Balance {
+    fn quota_in_words(&self) -> String {
+        match self.override_for_all {
+            true => format!("{}, by an override for all", self.quota),
+            false => self.quota.clone(),
         }
-        line("handle", &self.handle)?;
-        if let Some(tier) = &own.tier {
-            line("tier", tier)?;
-        }
-        if let Some(OverrideReport { time_left }) = self.overridden {
-            let end = time_left.map_or("for good".into(), |left| {
-                format!("for {} more", text::wait(left))
-            });
-            line("override", &format!("{end}, whatever the tier"))?;
-        }
-        if self.tiers.is_empty() {
-            line(
-                "quota",
-                &format!("{} ({})", own.quota_in_words(), self.algorithm),
-            )?;
-        }
-        if let Some(used) = own.used {
-            line("used", &grouped(used))?;
-        }
-        if let Some(overage) = own.overage.filter(|overage| *overage > 0) {
-            line("overage", &grouped(overage))?;
-        }
-        if let Some((remaining, capacity)) = own.remaining.zip(own.capacity)
-            && self.tiers.is_empty()
-        {
-            let (remaining, capacity) = (grouped(remaining), grouped(capacity));
-            let more = own
-                .reset_after
-                .map(|wait| format!(", more in {}", text::wait(wait)));
-            let more = more.unwrap_or_default();
-            line("remaining", &format!("{remaining} of {capacity}{more}"))?;
-        }
-        line("state", &self.state())?;
-        if self.tiers.is_empty() {
-            return Ok(());
-        }
-        let mut table = Table::new([
-            ("TIER", Left),
-            ("QUOTA", Left),
-            ("USED", Right),
-            ("REMAINING", Right),
-            ("STATE", Left),
-        ]);
-        for row in self.rows() {
-            table.row(row.each_ref().map(String::as_str));
-        }
-        write!(f, "\n{table}")
     }
+}
+
+/// The wait after `words`, or nothing if there is none.
+fn wait(words: &str, seconds: Option<f64>) -> String {
+    let wait = seconds.map(Duration::from_secs_f64).map(text::wait);
+    wait.map_or(String::new(), |wait| format!("{words}{wait}"))
 }

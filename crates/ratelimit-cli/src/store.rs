@@ -4,7 +4,7 @@ use std::{env, fmt::Display, time::Duration};
 
 use ratelimit_http::{Error, ErrorKind, Limiter, LimiterBuilder, Usage};
 
-use crate::failure::{Exit, Failure};
+use crate::failure::{Exit, Failure, bad_argument};
 
 /// The policy's timeout is too short here: the command has to connect first, perhaps from far away.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -12,9 +12,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) fn open(settings: LimiterBuilder, url: &str) -> Result<Limiter, Failure> {
     // The command serves no request, so the fleet must not count it.
     let settings = settings.timeout(TIMEOUT).instances(1).sync_interval(None);
-    with_secret(settings)
-        .redis(url)
-        .map_err(|error| Exit::BadArguments.because(error))
+    with_secret(settings).redis(url).map_err(bad_argument)
 }
 
 pub(crate) fn with_secret(settings: LimiterBuilder) -> LimiterBuilder {
@@ -57,9 +55,9 @@ pub(crate) async fn usage(
     }
 }
 
-pub(crate) async fn failure(limiter: &Limiter, error: Error) -> Failure {
+async fn failure(limiter: &Limiter, error: Error) -> Failure {
     match error.kind() {
-        ErrorKind::Invalid | ErrorKind::EmptyUid => Exit::BadArguments.because(error),
+        ErrorKind::Invalid | ErrorKind::EmptyUid => bad_argument(error),
         _ => diagnose(limiter, error).await,
     }
 }

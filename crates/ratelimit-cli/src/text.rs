@@ -1,9 +1,6 @@
 //! Text for a terminal.
 
-use std::{fmt, time::Duration};
-
-use serde::{Serialize, Serializer};
-use unicode_width::UnicodeWidthStr;
+use std::time::Duration;
 
 /// Escapes whatever could move the cursor, reorder a line or hide in it.
 pub(crate) fn printable(text: &str) -> String {
@@ -62,66 +59,23 @@ pub(crate) fn wait(wait: Duration) -> String {
 }
 
 /// A duration in JSON.
-pub(crate) fn seconds<S: Serializer>(span: &Option<Duration>, json: S) -> Result<S::Ok, S::Error> {
-    span.map(|span| span.as_secs_f64()).serialize(json)
+pub(crate) fn seconds(span: Option<Duration>) -> Option<f64> {
+    span.map(|span| span.as_secs_f64())
+}
+
+/// `1h`, or `good`, to follow the word `for`.
+pub(crate) fn lasting(time_left: Option<Duration>) -> String {
+    time_left.map_or("good".into(), wait)
 }
 
 /// The first few names, for a message.
-pub(crate) fn listed<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
-    let first: Vec<_> = names.by_ref().take(20).collect();
+pub(crate) fn listed(names: impl IntoIterator<Item: ToString>) -> String {
+    let mut names = names.into_iter();
+    let first = Vec::from_iter(names.by_ref().take(20).map(|name| name.to_string()));
     match names.count() {
         _ if first.is_empty() => "none".into(),
         0 => first.join(", "),
         rest => format!("{} and {rest} more", first.join(", ")),
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Align {
-    Left,
-    Right,
-}
-
-/// Columns under headings. Every cell is made printable.
-pub(crate) struct Table<const COLUMNS: usize> {
-    aligns: [Align; COLUMNS],
-    rows: Vec<[String; COLUMNS]>,
-}
-
-impl<const COLUMNS: usize> Table<COLUMNS> {
-    /// A longer cell pushes its own row out of line, and not the whole column.
-    const WIDEST: usize = 60;
-
-    pub(crate) fn new(columns: [(&str, Align); COLUMNS]) -> Self {
-        Self {
-            aligns: columns.map(|(_, align)| align),
-            rows: vec![columns.map(|(heading, _)| heading.into())],
-        }
-    }
-
-    pub(crate) fn row(&mut self, cells: [&str; COLUMNS]) {
-        self.rows.push(cells.map(printable));
-    }
-}
-
-impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
-            let widths = self.rows.iter().map(|row| row[column].width());
-            widths.max().unwrap_or(0).min(Self::WIDEST)
-        });
-        for row in &self.rows {
-            let mut line = String::new();
-            for ((cell, width), align) in row.iter().zip(widths).zip(self.aligns) {
-                let gap = " ".repeat(width.saturating_sub(cell.width()));
-                line.extend(match align {
-                    Align::Left => [cell, &*gap, "  "],
-                    Align::Right => [&*gap, cell, "  "],
-                });
-            }
-            writeln!(f, "{}", line.trim_end())?;
-        }
-        Ok(())
     }
 }
 
@@ -143,12 +97,5 @@ mod tests {
         assert_eq!(percent(1, 1_000_000), "<0.1%");
         assert_eq!(percent(999_999, 1_000_000), "99.9%");
         assert_eq!(wait(Duration::from_millis(3_600_001)), "1h 1s");
-    }
-
-    #[test]
-    fn wide_letters_keep_columns_in_line() {
-        let mut table = Table::new([("WHO", Align::Left), ("N", Align::Right)]);
-        table.row(["東京", "10"]);
-        assert_eq!(table.to_string(), "WHO    N\n東京  10\n");
     }
 }

@@ -1,53 +1,22 @@
 //! `top`: each rule's most refused and busiest uids of the last five minutes.
 
-use std::fmt;
-
-use ratelimit_http::{RuleTop, TopEntry};
-use serde::Serialize;
+use ratelimit_http::TopEntry;
+use serde_json::json;
 
 use crate::{
     context::Context,
     failure::Failure,
+    report::{Report, Row},
     store,
-    text::{
-        Align::{Left, Right},
-        Table, counted, grouped, percent, printable,
-    },
+    text::{counted, grouped, percent},
 };
 
 /// A table has this many uids, and any other that may have 1% of the total. JSON has more.
 const UIDS_SHOWN: usize = 10;
 
-#[derive(Serialize)]
-pub(crate) struct Report {
-    prefix: String,
-    rules: Vec<RuleReport>,
-    #[serde(skip)]
-    wanted: Option<String>,
-}
-
-#[derive(Serialize)]
-struct RuleReport {
-    name: String,
-    shadow: bool,
-    checks: u64,
-    refusals: u64,
-    most_refused: Vec<UidReport>,
-    busiest: Vec<UidReport>,
-}
-
-#[derive(Serialize)]
-struct UidReport {
-    handle: String,
-    uid: Option<String>,
-    count: u64,
-    at_most: u64,
-    approximate: bool,
-}
-
 pub(crate) fn run(context: &Context, wanted: Option<&str>) -> Result<Report, Failure> {
     let limiter = context.limiter()?;
-    let mut rules = store::call(limiter, limiter.top())?;
+    let (prefix, mut rules) = (limiter.prefix(), store::call(limiter, limiter.top())?);
     if let Some(name) = wanted {
         rules.retain(|rule| rule.limit_name().eq_ignore_ascii_case(name));
         // A misspelt name must not pass for a quiet rule.
@@ -55,122 +24,65 @@ pub(crate) fn run(context: &Context, wanted: Option<&str>) -> Result<Report, Fai
             context.rules()?.find(name)?;
         }
     }
-    Ok(Report {
-        prefix: limiter.prefix().into(),
-        rules: rules.iter().map(RuleReport::new).collect(),
-        wanted: wanted.map(Into::into),
-    })
-}
-
-impl RuleReport {
-    fn new(rule: &RuleTop) -> Self {
-        Self {
-            name: rule.limit_name().into(),
-            shadow: rule.is_shadow(),
-            checks: rule.checks(),
-            refusals: rule.refusals(),
-            most_refused: rule.most_refused().iter().map(UidReport::new).collect(),
-            busiest: rule.busiest().iter().map(UidReport::new).collect(),
-        }
-    }
-
-    /// Each list's heading, total and the uids to show.
-    fn lists(&self) -> [(&str, u64, Vec<&UidReport>); 2] {
-        let refused = if self.shadow {
-            "WOULD REFUSE"
-        } else {
-            "REFUSED"
+    let (mut report, mut objects) = (Report::new(json!({ "prefix": prefix })), Vec::new());
+    report.line(format!(
+        "The last five minutes, under the prefix {prefix:?}."
+    ));
+    for rule in &rules {
+        let (name, checks) = (rule.limit_name(), counted(rule.checks(), "check"));
+        let (mode, verb, heading) = match rule.is_shadow() {
+            true => (" (shadow)", "would be refused", "WOULD REFUSE"),
+            false => ("", "refused", "REFUSED"),
         };
-        let lists = [
-            (refused, self.refusals, &self.most_refused),
-            ("CHECKS", self.checks, &self.busiest),
-        ];
-        lists.map(|(heading, total, uids)| {
-            let ranked = uids.iter().enumerate();
-            let shown = ranked.filter(|(rank, uid)| {
-                *rank < UIDS_SHOWN || uid.at_most.saturating_mul(100) >= total
-            });
-            (heading, total, shown.map(|(_, uid)| uid).collect())
-        })
+        let refusals = grouped(rule.refusals());
+        report.paragraph(format!("{name}{mode}: {checks}, {refusals} {verb}"));
+        let most_refused = table(&mut report, heading, rule.refusals(), rule.most_refused());
+        let busiest = table(&mut report, "CHECKS", rule.checks(), rule.busiest());
+        objects.push(json!({
+            "name": name,
+            "shadow": rule.is_shadow(),
+            "checks": rule.checks(),
+            "refusals": rule.refusals(),
+            "most_refused": most_refused,
+            "busiest": busiest,
+        }));
     }
+    report.set("rules", objects);
+    if rules.is_empty() {
+        let of_rule = wanted.map_or(String::new(), |name| format!(" of {name:?}"));
+        report.only(format!(
+            "No process has reported a check{of_rule} under the prefix {prefix:?} in the last five minutes."
+        ));
+    }
+    Ok(report)
 }
 
-impl UidReport {
-    fn new(entry: &TopEntry) -> Self {
-        Self {
-            handle: entry.handle().to_string(),
-            uid: entry.uid().map(|uid| String::from_utf8_lossy(uid).into()),
-            count: entry.count(),
-            at_most: entry.at_most(),
-            approximate: !entry.is_exact(),
-        }
+/// Writes the uids that are shown, and gives them all.
+fn table(report: &mut Report, heading: &str, total: u64, uids: &[TopEntry]) -> Vec<Row> {
+    let row = |uid: &TopEntry| {
+        let count = match uid.is_exact() {
+            true => grouped(uid.count()),
+            false => format!("{} to {}", grouped(uid.count()), grouped(uid.at_most())),
+        };
+        Row::default()
+            .number(heading, count)
+            .json("count", uid.count())
+            .json("at_most", uid.at_most())
+            .json("approximate", !uid.is_exact())
+            .number("SHARE", percent(uid.count(), total))
+            .field("HANDLE", "handle", uid.handle().to_string())
+            .field("UID", "uid", uid.uid().map(String::from_utf8_lossy))
+    };
+    let (first, rest) = uids.split_at(uids.len().min(UIDS_SHOWN));
+    let is_large = |uid: &&TopEntry| uid.at_most().saturating_mul(100) >= total;
+    let mut shown = first.iter().chain(rest.iter().filter(is_large));
+    report.table(&Vec::from_iter(shown.clone().map(row)));
+    if uids.is_empty() && total > 0 {
+        report.paragraph(format!("{heading}: no uid has 1% of them"));
+    } else if !shown.all(TopEntry::is_exact) {
+        report.line(
+            "The rule had many uids, so a count is approximate. The true one is in its range.",
+        );
     }
-
-    fn count_in_words(&self) -> String {
-        if self.approximate {
-            format!("{} to {}", grouped(self.count), grouped(self.at_most))
-        } else {
-            grouped(self.count)
-        }
-    }
-}
-
-impl fmt::Display for RuleReport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, checks) = (printable(&self.name), counted(self.checks, "check"));
-        let refusals = grouped(self.refusals);
-        if self.shadow {
-            writeln!(f, "{name} (shadow): {checks}, {refusals} would be refused")?;
-        } else {
-            writeln!(f, "{name}: {checks}, {refusals} refused")?;
-        }
-        for (heading, total, uids) in self.lists() {
-            if uids.is_empty() {
-                if total > 0 {
-                    writeln!(f, "\n{heading}: no uid has 1% of them")?;
-                }
-                continue;
-            }
-            let has_names = uids.iter().any(|uid| uid.uid.is_some());
-            let mut table = Table::new([
-                (heading, Right),
-                ("SHARE", Right),
-                ("HANDLE", Left),
-                (if has_names { "UID" } else { "" }, Left),
-            ]);
-            for uid in uids {
-                let (count, share) = (uid.count_in_words(), percent(uid.count, total));
-                let name = uid.uid.as_deref().unwrap_or_default();
-                table.row([&count, &share, &uid.handle, name]);
-            }
-            write!(f, "\n{table}")?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = &self.prefix;
-        if self.rules.is_empty() {
-            let of_rule = self.wanted.as_ref().map(|name| format!(" of {name:?}"));
-            let of_rule = of_rule.unwrap_or_default();
-            return writeln!(
-                f,
-                "No process has reported a check{of_rule} under the prefix {prefix:?} in the last five minutes."
-            );
-        }
-        writeln!(f, "The last five minutes, under the prefix {prefix:?}.")?;
-        for rule in &self.rules {
-            write!(f, "\n{rule}")?;
-        }
-        let lists = self.rules.iter().flat_map(RuleReport::lists);
-        if lists.flat_map(|(.., uids)| uids).any(|uid| uid.approximate) {
-            writeln!(
-                f,
-                "\nA count that is shown as a range is approximate, since the rule had many uids. The true count is within it."
-            )?;
-        }
-        Ok(())
-    }
+    uids.iter().map(row).collect()
 }

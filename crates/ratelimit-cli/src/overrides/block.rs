@@ -1,23 +1,22 @@
-//! `block` and `unblock`.
-
-use std::{fmt, time::Duration};
+//! `block` and `unblock`, of a range or a caller.
 
 use ipnet::IpNet;
 use ratelimit_http::{
-    FleetStatus, UidHandle,
-    internal::{Setting, Subject, parse_range, sees_addresses},
+    FleetStatus, UidHandle, UidOrHandle,
+    internal::{Operator, Setting, Subject, parse_range, sees_addresses, summaries},
 };
-use serde::Serialize;
+use serde_json::json;
 
-use super::{duration, lasting, warn_if_unreached};
+use super::{duration, warn_if_unreached};
 use crate::{
     context::Context,
-    failure::{Exit, Failure},
+    failure::{Failure, bad_argument},
     history::Note,
-    output::Output,
+    report::Report,
     rules::Rules,
     store,
-    text::{self, listed},
+    text::{lasting, listed, seconds},
+    uid,
 };
 
 #[derive(clap::Args)]
@@ -28,82 +27,99 @@ pub(crate) struct Target {
 
     /// A caller's id or its handle, in place of an address
     #[arg(long, value_name = "ID", conflicts_with = "range")]
-    pub(crate) caller: Option<String>,
+    caller: Option<String>,
 
     #[command(flatten)]
-    pub(super) note: Note,
+    note: Note,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    pub(crate) target: Target,
+    target: Target,
 
     /// How long it lasts, such as 1h [default: for good]
     #[arg(long = "for", value_name = "DURATION")]
-    pub(super) duration: Option<String>,
+    duration: Option<String>,
 }
 
-#[derive(Serialize)]
-pub(crate) struct Blocked {
-    pub(super) range: String,
-    #[serde(rename = "time_left_seconds", serialize_with = "text::seconds")]
-    pub(super) time_left: Option<Duration>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) reason: Option<String>,
+pub(crate) fn block(context: &Context, options: &Options) -> Result<Report, Failure> {
+    let (target, time_left) = (&options.target, duration(options.duration.as_deref())?);
+    let (mut report, whom, _) = change(context, target, Setting::Block(time_left))?;
+    let is_named = |id: &String| uid::as_handle(id, context.is_literal()).is_none();
+    warn_if_unreached(context.limiter()?, target.caller.iter().any(is_named));
+    report.set("time_left_seconds", seconds(time_left));
+    report.set("reason", &target.note.reason);
+    report.line(format!("{whom} is blocked for {}.", lasting(time_left)));
+    Ok(report)
 }
 
-#[derive(Serialize)]
-pub(crate) struct Unblocked {
-    range: String,
-    /// Whether exactly this range was blocked.
-    unblocked: bool,
-    /// The blocks that still hold some or all of it.
-    overlapping: Vec<String>,
-    /// The ranges in the policy's own `block` that hold some or all of it.
-    in_policy: Vec<String>,
-}
+pub(crate) fn unblock(context: &Context, target: &Target) -> Result<Report, Failure> {
+    let (mut report, whom, was_blocked) = change(context, target, Setting::Nothing)?;
+    report.set("unblocked", was_blocked);
+    report.line(match (was_blocked, &target.caller) {
+        (true, _) => format!("The block of {whom} has ended."),
+        (false, Some(_)) => format!("There was no block of {whom}."),
+        (false, None) => format!("There was no block of exactly {whom}."),
+    });
+    if target.caller.is_some() {
+        return Ok(report);
+    }
 
-pub(crate) fn block(
-    context: &Context,
-    options: &Options,
-    output: Output,
-) -> Result<Blocked, Failure> {
-    let range = read_range(&options.target)?.to_string();
-    let time_left = duration(options.duration.as_deref())?;
-    let limiter = context.limiter()?;
-    check_addresses_are_seen(context)?;
-    let note = &options.target.note;
-    note.change(limiter, Subject::range(&range), Setting::Block(time_left))?;
-    warn_if_unreached(limiter, false, output);
-    Ok(Blocked {
-        range,
-        time_left,
-        reason: note.reason.clone(),
-    })
-}
-
-pub(crate) fn unblock(context: &Context, target: &Target) -> Result<Unblocked, Failure> {
     let (range, limiter) = (read_range(target)?, context.limiter()?);
-    let unblocked = target.note.change(
-        limiter,
-        Subject::range(&range.to_string()),
-        Setting::Nothing,
-    )?;
     let if_overlapping = |other: IpNet| {
         (other.contains(&range) || range.contains(&other)).then(|| other.to_string())
     };
     let blocks = store::call(limiter, limiter.blocks())?;
     let ranges = blocks.iter().filter_map(|block| block.range().parse().ok());
+    let overlapping: Vec<_> = ranges.filter_map(if_overlapping).collect();
+    report.set("overlapping", &overlapping);
+    if !overlapping.is_empty() {
+        let ranges = listed(overlapping);
+        report.line(format!("These blocks overlap it, and stay: {ranges}."));
+    }
     // With no file and no server running, there is no policy to tell of.
     let rules = context.rules().ok();
-    let in_policy = rules.iter().flat_map(Rules::blocked_ranges);
-    Ok(Unblocked {
-        range: range.to_string(),
-        unblocked,
-        overlapping: ranges.filter_map(if_overlapping).collect(),
-        in_policy: in_policy.filter_map(if_overlapping).collect(),
-    })
+    let ranges = rules.iter().flat_map(Rules::blocked_ranges);
+    let in_policy: Vec<_> = ranges.filter_map(if_overlapping).collect();
+    report.set("in_policy", &in_policy);
+    if !in_policy.is_empty() {
+        let ranges = listed(in_policy);
+        report.line(format!(
+            "The policy's own `block` still holds {ranges}. Edit the policy to end that."
+        ));
+    }
+    Ok(report)
+}
+
+/// Gives a report that names the target, the target in words, and whether it was blocked before.
+fn change(
+    context: &Context,
+    target: &Target,
+    setting: Setting,
+) -> Result<(Report, String, bool), Failure> {
+    let (json, whom, subject) = if let Some(caller) = &target.caller {
+        let (limiter, given) = (
+            context.limiter()?,
+            uid::as_handle(caller, context.is_literal()),
+        );
+        let id = given.as_ref().map_or(caller.as_uid(), UidOrHandle::as_uid);
+        let handle = given.unwrap_or_else(|| limiter.handle(caller));
+        // With no file and no server running, no rule says that ids may be shown.
+        let reveals = |rules: Rules| summaries(rules.policy()).any(|rule| rule.reveals_callers());
+        let subject = Operator(limiter).caller(id, context.rules().is_ok_and(reveals));
+        let json = json!({ "caller": caller, "handle": handle.to_string() });
+        (json, format!("caller {caller}"), subject)
+    } else {
+        let range = read_range(target)?.to_string();
+        if matches!(setting, Setting::Block(_)) {
+            check_addresses_are_seen(context)?;
+        }
+        let subject = Subject::range(&range);
+        (json!({ "range": range }), range, subject)
+    };
+    let was_blocked = target.note.change(context.limiter()?, subject, setting)?;
+    Ok((Report::new(json), whom, was_blocked))
 }
 
 /// A fleet that cannot be listed is no reason to hold a block back.
@@ -114,7 +130,7 @@ fn check_addresses_are_seen(context: &Context) -> Result<(), Failure> {
         .flat_map(FleetStatus::rules)
         .filter_map(sees_addresses);
     if gates.max() == Some(false) {
-        return Err(Exit::BadArguments.because(
+        return Err(bad_argument(
             "the servers cannot tell a client's address, so a block would stop nobody; set trusted_hops or trusted_proxies in their policy, or use --caller",
         ));
     }
@@ -124,37 +140,9 @@ fn check_addresses_are_seen(context: &Context) -> Result<(), Failure> {
 fn read_range(target: &Target) -> Result<IpNet, Failure> {
     let text = target.range.as_deref().unwrap_or_default();
     if text.parse::<UidHandle>().is_ok() {
-        return Err(Exit::BadArguments.because(format!(
+        return Err(bad_argument(format!(
             "a handle does not tell the address; to refuse that uid, run `override RULE {text} 0`"
         )));
     }
-    parse_range(text).map_err(|error| Exit::BadArguments.because(error))
-}
-
-impl fmt::Display for Blocked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} is blocked {}.", self.range, lasting(self.time_left))
-    }
-}
-
-impl fmt::Display for Unblocked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.unblocked {
-            writeln!(f, "The block of {} has ended.", self.range)?;
-        } else {
-            writeln!(f, "There was no block of exactly {}.", self.range)?;
-        }
-        if !self.overlapping.is_empty() {
-            let ranges = listed(self.overlapping.iter().map(String::as_str));
-            writeln!(f, "These blocks overlap it, and stay: {ranges}.")?;
-        }
-        if !self.in_policy.is_empty() {
-            let ranges = listed(self.in_policy.iter().map(String::as_str));
-            writeln!(
-                f,
-                "The policy's own `block` still holds {ranges}. Edit the policy to end that."
-            )?;
-        }
-        Ok(())
-    }
+    parse_range(text).map_err(bad_argument)
 }

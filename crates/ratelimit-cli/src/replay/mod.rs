@@ -3,13 +3,12 @@
 //! It makes two passes. The first reads every line, sorts the requests by time and learns which
 //! fields the logs have. The second puts the requests to the rules that those fields can feed.
 
-mod address;
 mod detail;
 mod entry;
 mod format;
 mod input;
-mod options;
 mod plan;
+mod progress;
 mod proxies;
 mod report;
 mod request;
@@ -20,107 +19,76 @@ mod tally;
 mod timeline;
 mod top;
 mod waiting;
-mod warnings;
 
-use std::io;
+use std::path::PathBuf;
 
-use ratelimit_http::{Limiter, LimiterBuilder, Policy};
+use ratelimit_http::Policy;
 
-pub(crate) use self::options::Options;
 use self::{
-    detail::Details,
-    entry::Entry,
-    format::{Field, QUOTE_IT},
-    input::{Progress, Survey},
-    plan::Plan,
-    proxies::ProxyCheck,
-    report::Report,
-    request::Request,
-    simulation::Simulation,
-    sort::{Sorted, temporary_file_failure},
+    detail::Details, entry::Entry, format::Format, input::Survey, plan::Plan, sort::Sorter,
+    tally::Tally,
 };
 use crate::{
-    failure::{Exit, Failure},
-    store,
+    context::Context,
+    failure::{Failure, bad_argument},
+    report::Report,
 };
 
-pub(crate) fn run(policy: &Policy, options: &Options) -> Result<Report, Failure> {
-    Replay::read(policy, options)?.report(policy, options.top.into())
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Access logs, plain or gzipped, in any order, or - for standard input. It knows the common
+    /// and combined formats, JSON from nginx, Caddy, Traefik, Nginx Proxy Manager, AWS ALB and actix-web's Logger
+    #[arg(required = true, value_name = "LOG")]
+    logs: Vec<PathBuf>,
+
+    /// The fields of any other format, written as in nginx's log_format, such as
+    /// '$time_iso8601 $remote_addr "$request" $status $http_x_api_key'
+    #[arg(long, allow_hyphen_values = true)]
+    format: Option<Format>,
+
+    /// The most counters to keep at once, one for each rule and uid. Each takes about 120 bytes
+    #[arg(long, value_name = "N", default_value_t = 5_000_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    max_keys: u32,
+
+    /// How many of the most refused clients to list
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=1_000))]
+    top: u16,
+}
+
+pub(crate) fn run(context: &Context, options: &Options) -> Result<Report, Failure> {
+    let policy = context.rules()?.whole_rules()?;
+    let replay = Replay::read(&policy, options)?;
+    let quotas = replay.plan.rules.iter().map(|one| one.rule.quota.clone());
+    let tally = Tally::of(&replay, quotas.collect())?;
+    Ok(report::report(&replay, &tally, options.top.into()))
 }
 
 /// The logs' requests in the order of their times, with what one policy reads of them.
 struct Replay<'a> {
+    policy: &'a Policy,
     options: &'a Options,
     details: Details,
+    entries: Sorter<Entry>,
     survey: Survey,
-    records: Sorted,
+    plan: Plan<'a>,
 }
 
 impl<'a> Replay<'a> {
-    fn read(policy: &Policy, options: &'a Options) -> Result<Self, Failure> {
-        let details = Details::needed_by(policy);
-        if let Some(format) = &options.format
-            && details.needs_address()
-            && !format.has(&Field::Client)
-            && !format.has(&Field::Detail(details.forwarding_header().clone()))
-        {
-            return Err(Exit::BadArguments.because(format!(
-            "--format lacks the client's address, which a rule counts by; name it $remote_addr, and {QUOTE_IT}"
-        )));
+    fn read(policy: &'a Policy, options: &'a Options) -> Result<Self, Failure> {
+        let (details, format) = (Details::needed_by(policy), options.format.as_ref());
+        if let Some(format) = format {
+            format.check(&details).map_err(bad_argument)?;
         }
-        let (records, survey) = input::read(&options.logs, options.format.as_ref(), &details)?;
+        let (entries, survey) = input::read(&options.logs, format, &details)?;
         Ok(Self {
+            plan: Plan::new(policy, &survey),
+            policy,
             options,
             details,
+            entries,
             survey,
-            records,
         })
-    }
-
-    /// With the servers' secret, the report's handles are theirs.
-    fn limiter(&self) -> LimiterBuilder {
-        store::with_secret(Limiter::builder()).max_keys(self.options.max_keys as usize)
-    }
-
-    /// `visit` fails only if a temporary file does.
-    fn for_each(
-        &mut self,
-        verb: &'static str,
-        mut visit: impl FnMut(&Request<'_>) -> io::Result<()>,
-    ) -> Result<(), Failure> {
-        let mut progress = Progress::new(verb, "request");
-        self.records.rewind();
-        while let Some(record) = self.records.next().map_err(temporary_file_failure)? {
-            Entry::decode(record)
-                .and_then(|entry| visit(&Request::new(&entry, &self.details)))
-                .map_err(temporary_file_failure)?;
-            progress.advance(Some(self.survey.requests));
-        }
-        Ok(())
-    }
-
-    /// `policy` may differ in its quotas from the one that the logs were read for.
-    fn report(&mut self, policy: &Policy, top: usize) -> Result<Report, Failure> {
-        let plan = Plan::new(policy, &self.details, &self.survey);
-        let Options {
-            format, max_keys, ..
-        } = self.options;
-        let mut simulation = Simulation::new(&plan, self.limiter(), *max_keys as usize)
-            .map_err(|error| Exit::BadFile.because(error))?;
-        let mut proxies = ProxyCheck::new(policy);
-        self.for_each("Replaying", |request| {
-            proxies.add(request);
-            simulation.add(request);
-            Ok(())
-        })?;
-        let tally = simulation.finish();
-
-        let mut warnings = Vec::from_iter(warnings::about_counters(&tally, *max_keys));
-        if plan.reads_addresses {
-            warnings.extend(proxies.warnings(&self.survey));
-        }
-        warnings.extend(warnings::about_logs(&self.survey, &self.details));
-        warnings.extend(format.iter().flat_map(warnings::about_format));
-        Ok(Report::new(plan, tally, &self.survey, warnings, top))
     }
 }

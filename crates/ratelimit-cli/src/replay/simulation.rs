@@ -1,147 +1,139 @@
-//! Puts requests to a real gate, whose clock follows the log.
+//! Puts the logs' requests to a real gate, whose clock follows them.
 
 use std::{
-    mem,
-    sync::{Arc, Mutex, PoisonError},
-    time::SystemTime,
+    hash::BuildHasher,
+    io,
+    sync::mpsc,
+    time::{Duration, UNIX_EPOCH},
 };
 
-use jiff::Timestamp;
+use foldhash::{HashMap, quality::FixedState};
 use ratelimit_http::{
-    ConfigError, Gate, LimiterBuilder, ManualClock, RejectionInfo,
-    internal::{Internals, admit},
+    Gate, Limiter, ManualClock, RejectionKind, Rule, Verdict,
+    internal::{Internals, admit, with_rules},
 };
 
 use super::{
-    plan::Plan,
+    Replay,
+    progress::Progress,
     request::Request,
-    tally::{Alerts, Client, RuleVerdict, Tally},
+    sort::temporary_file_failure,
     waiting::{Answer, WaitingRequests},
 };
+use crate::{
+    failure::{Exit, Failure},
+    store,
+};
 
-pub(super) struct Simulation {
-    gate: Gate,
-    clock: ManualClock,
-    now: Option<Timestamp>,
-    waiting: WaitingRequests<WaitingEntry>,
-    recorder: Recorder,
-    alerts: Arc<Mutex<Alerts>>,
+/// What became of one request.
+pub(super) struct Outcome<'a> {
+    pub(super) request: &'a Request<'a>,
+    pub(super) rejection: Option<RejectionKind>,
+    pub(super) has_waited: bool,
+    /// Each with its rule's index in the plan.
+    pub(super) events: mpsc::TryIter<'a, (usize, Event)>,
+    /// It has the servers' secret, so its handles are theirs.
+    pub(super) limiter: &'a Limiter,
 }
 
-/// What is kept of an entry while its request waits.
-struct WaitingEntry {
-    arrival: Timestamp,
-    status: Option<u16>,
-    client: String,
-    is_host_name: bool,
+pub(super) enum Event {
+    Check(Check),
+    /// The usage has reached this percent of the quota.
+    Alert(u16),
 }
 
-struct Recorder {
-    /// Each rule's part in the decision just made.
-    verdicts: Arc<Mutex<Vec<RuleVerdict>>>,
-    tally: Tally,
+/// One rule's part in a decision.
+pub(super) struct Check {
+    pub(super) verdict: Verdict,
+    pub(super) cost: u64,
+    /// What the counter holds with it.
+    pub(super) used: u64,
+    /// A soft rule let it past the quota.
+    pub(super) has_overage: bool,
+    /// A hash of the rule and the uid.
+    pub(super) counter: u64,
+    pub(super) refused_uid: Option<Vec<u8>>,
 }
 
-impl Simulation {
-    pub(super) fn new(
-        plan: &Plan,
-        limiter: LimiterBuilder,
-        max_clients: usize,
-    ) -> Result<Self, ConfigError> {
-        let clock = ManualClock::at(SystemTime::UNIX_EPOCH);
-        let verdicts = Arc::<Mutex<Vec<_>>>::default();
-        let decided = verdicts.clone();
-        let alerts = Arc::<Mutex<Alerts>>::default();
-        let counts = alerts.clone();
-        let limiter = limiter
-            .clock(clock.clone())
-            .on_threshold(move |event| {
-                let mut counts = counts.lock().unwrap_or_else(PoisonError::into_inner);
-                let threshold = (event.limit().name().into(), event.percent());
-                *counts.entry(threshold).or_default() += 1;
-            })
-            .on_decision(move |event| {
-                let mut verdicts = decided.lock().unwrap_or_else(PoisonError::into_inner);
-                verdicts.push(RuleVerdict::new(event));
-            })
-            .memory()?;
-        let tally = Tally::new(&plan.rules, limiter.clone(), max_clients);
-        Ok(Self {
-            gate: Gate::new(limiter, plan.policy.clone())?,
-            waiting: WaitingRequests::new(clock.clone()),
-            clock,
-            now: None,
-            recorder: Recorder { verdicts, tally },
-            alerts,
-        })
-    }
-
-    /// Requests must come in the order of their times.
-    pub(super) fn add(&mut self, request: &Request<'_>) {
-        let entry = request.entry;
-        let arrival = entry.time.instant;
-        if self.now.replace(arrival) != Some(arrival) {
-            let since_epoch = arrival.as_duration().unsigned_abs();
-            self.run_until(Some(SystemTime::UNIX_EPOCH + since_epoch));
-            self.recorder.tally.advance_to(entry.time);
-        }
-        let client = Client {
-            name: &entry.client,
-            is_host_name: request.address.is_none(),
-        };
-        match admit(&self.gate, request).try_ready() {
-            Ok(answer) => self.recorder.record(answer, entry.status, arrival, client),
-            Err(admitting) => {
-                let entry = WaitingEntry {
-                    arrival,
-                    status: entry.status,
-                    client: client.name.into(),
-                    is_host_name: client.is_host_name,
-                };
-                self.waiting.add(admitting, entry);
-            }
-        }
-    }
-
-    pub(super) fn finish(mut self) -> Tally {
-        self.run_until(None);
-        self.recorder.tally.evictions = Internals(self.gate.limiter()).evictions();
-        let mut counts = self.alerts.lock().unwrap_or_else(PoisonError::into_inner);
-        self.recorder.tally.alerts = mem::take(&mut counts);
-        self.recorder.tally
-    }
-
-    /// Moves the clock to `end`, answering the requests whose waits end on the way.
-    fn run_until(&mut self, end: Option<SystemTime>) {
-        while let Some((answer, entry)) = self.waiting.next_answer(end) {
-            let client = Client {
-                name: &entry.client,
-                is_host_name: entry.is_host_name,
-            };
-            self.recorder.tally.delayed += u64::from(answer.is_ok());
-            self.recorder
-                .record(answer, entry.status, entry.arrival, client);
-        }
-        if let Some(end) = end {
-            self.clock.set(end);
-        }
-    }
-}
-
-impl Recorder {
-    fn record(
-        &mut self,
-        answer: Answer,
-        status: Option<u16>,
-        arrival: Timestamp,
-        client: Client<'_>,
-    ) {
-        if let (Ok(guard), Some(status)) = (&answer, status) {
+/// Runs `rules` in place of the plan's rules of the same names, and tells whether there was room for
+/// every counter. `visit` fails only if a temporary file does.
+pub(super) fn run(
+    replay: &Replay<'_>,
+    rules: Vec<Rule>,
+    verb: &'static str,
+    mut visit: impl FnMut(Outcome<'_>) -> io::Result<()>,
+) -> Result<bool, Failure> {
+    let clock = ManualClock::at(UNIX_EPOCH);
+    let (gate, events) = gate(replay, rules, &clock)?;
+    let mut finish = |answer: Answer, request: &Request<'_>, has_waited| {
+        if let (Ok(guard), Some(status)) = (&answer, request.entry.status) {
             guard.on_status(status);
         }
-        let rejection = answer.as_ref().err().map(RejectionInfo::kind);
-        let mut verdicts = self.verdicts.lock().unwrap_or_else(PoisonError::into_inner);
-        self.tally
-            .add(rejection, verdicts.drain(..), arrival, client);
+        visit(Outcome {
+            request,
+            rejection: answer.err().map(|rejection| rejection.kind()),
+            has_waited,
+            events: events.try_iter(),
+            limiter: gate.limiter(),
+        })
+    };
+
+    let (details, mut waiting) = (&replay.details, WaitingRequests::new(clock.clone()));
+    let (mut progress, mut now) = (Progress::new(verb), None);
+    let replayed = replay.entries.for_each(|entry| {
+        progress.advance(Some(replay.survey.requests));
+        if now.replace(entry.time.micros) != now {
+            let arrival = UNIX_EPOCH + Duration::from_micros(entry.time.micros.unsigned_abs());
+            while let Some((answer, entry)) = waiting.next_answer(Some(arrival)) {
+                finish(answer, &Request::new(&entry, details), true)?;
+            }
+            clock.set(arrival);
+        }
+        let request = Request::new(&entry, details);
+        match admit(&gate, &request).try_ready() {
+            Ok(answer) => finish(answer, &request, false)?,
+            Err(deciding) => waiting.add(deciding, entry),
+        }
+        Ok(())
+    });
+    replayed.map_err(temporary_file_failure)?;
+    while let Some((answer, entry)) = waiting.next_answer(None) {
+        finish(answer, &Request::new(&entry, details), true).map_err(temporary_file_failure)?;
     }
+    Ok(Internals(gate.limiter()).evictions() == 0)
+}
+
+fn gate(
+    replay: &Replay<'_>,
+    rules: Vec<Rule>,
+    clock: &ManualClock,
+) -> Result<(Gate, mpsc::Receiver<(usize, Event)>), Failure> {
+    let names = replay.plan.rules.iter().map(|one| one.rule.name.to_owned());
+    let indexes: HashMap<_, _> = names.zip(0..).collect();
+    let (checks, events) = mpsc::channel();
+    let (alerts, alert_indexes) = (checks.clone(), indexes.clone());
+    let limiter = store::with_secret(Limiter::builder())
+        .max_keys(replay.options.max_keys as usize)
+        .clock(clock.clone())
+        .on_threshold(move |event| {
+            let rule = alert_indexes[event.limit().name()];
+            _ = alerts.send((rule, Event::Alert(event.percent())));
+        })
+        .on_decision(move |event| {
+            let usage = event.usage();
+            let (rule, verdict) = (indexes[usage.limit().name()], usage.verdict());
+            let is_charged = event.is_allowed() && usage.cost() > 0;
+            let check = Check {
+                verdict,
+                cost: usage.cost(),
+                used: usage.used().unwrap_or(0),
+                has_overage: is_charged && usage.limit().is_soft() && usage.overage() > Some(0),
+                counter: FixedState::default().hash_one((rule, event.uid())),
+                refused_uid: (!verdict.is_allowed()).then(|| event.uid().into()),
+            };
+            _ = checks.send((rule, Event::Check(check)));
+        });
+    let policy = with_rules(replay.policy, rules);
+    let gate = limiter.memory().and_then(|one| Gate::new(one, policy));
+    Ok((gate.map_err(|error| Exit::BadFile.because(error))?, events))
 }

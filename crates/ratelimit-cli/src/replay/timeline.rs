@@ -1,164 +1,91 @@
 //! Requests and refusals over time, in a bounded number of bins.
 
-use std::fmt;
+use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp, tz::Offset};
 use ratelimit_http::internal::describe_span;
-use serde::Serialize;
 
-use super::entry::LogTime;
-use crate::text::{Align, Table, grouped};
+use super::entry::{LogTime, SECOND};
+use crate::report::Row;
 
-const MAX_BINS: i64 = 30;
+const MAX_BINS: usize = 30;
 const MAX_BAR_WIDTH: u64 = 40;
-/// Each width, in seconds, divides the next, so bins merge exactly. After a day they double.
+/// In seconds. After a day they double.
 const WIDTHS: [i64; 13] = [
     1, 5, 10, 30, 60, 300, 600, 1_800, 3_600, 10_800, 21_600, 43_200, 86_400,
 ];
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-pub(super) struct Totals {
+#[derive(Clone, Copy, Default)]
+pub(super) struct Bin {
     pub(super) requests: u64,
     pub(super) refused: u64,
     /// Let through, though a shadow rule would have refused them.
     pub(super) shadow_refused: u64,
 }
 
-impl Totals {
-    pub(super) fn add(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.refused += other.refused;
-        self.shadow_refused += other.shadow_refused;
-    }
-}
-
-/// Bins start on round times in the zone of the log's first line.
+/// Bins start on round times in the zone of the first request.
+#[derive(Default)]
 pub(super) struct Timeline {
-    offset: Offset,
-    first_second: i64,
+    first: LogTime,
     width: i64,
-    bins: Vec<Totals>,
-}
-
-#[derive(Serialize)]
-struct Bin {
-    start: String,
-    seconds: i64,
-    #[serde(flatten)]
-    totals: Totals,
-}
-
-impl Default for Timeline {
-    fn default() -> Self {
-        Self::starting(LogTime {
-            instant: Timestamp::UNIX_EPOCH,
-            offset: Offset::UTC,
-        })
-    }
+    pub(super) bins: Vec<Bin>,
 }
 
 impl Timeline {
-    pub(super) fn starting(first: LogTime) -> Self {
-        Self {
-            offset: first.offset,
-            first_second: first.instant.as_second() + i64::from(first.offset.seconds()),
-            width: WIDTHS[0],
-            bins: Vec::new(),
+    pub(super) fn new((first, last): (LogTime, LogTime)) -> Self {
+        let (width, bins) = (WIDTHS[0], Vec::new());
+        let mut timeline = Self { first, width, bins };
+        while timeline.index(last) >= MAX_BINS {
+            let wider = WIDTHS.into_iter().find(|width| *width > timeline.width);
+            timeline.width = wider.unwrap_or(2 * timeline.width);
         }
+        timeline.bins = vec![Bin::default(); timeline.index(last) + 1];
+        timeline
     }
 
-    pub(super) fn add(&mut self, time: Timestamp, totals: Totals) {
-        let second = time.as_second() + i64::from(self.offset.seconds());
-        while self.index(second) >= MAX_BINS as usize {
-            self.widen();
-        }
-        self.add_at(second, totals);
+    pub(super) fn bin(&mut self, time: LogTime) -> &mut Bin {
+        let index = self.index(time);
+        &mut self.bins[index]
     }
 
-    fn add_at(&mut self, second: i64, totals: Totals) {
-        let index = self.index(second);
-        if index >= self.bins.len() {
-            self.bins.resize(index + 1, Totals::default());
-        }
-        self.bins[index].add(totals);
+    /// The first bin's, in seconds since 1970.
+    fn start(&self) -> i64 {
+        let second = self.first.micros / SECOND;
+        second - (second + i64::from(self.first.offset.unwrap_or(0))).rem_euclid(self.width)
     }
 
-    fn index(&self, second: i64) -> usize {
-        let index = second.div_euclid(self.width) - self.first_second.div_euclid(self.width);
-        usize::try_from(index).unwrap_or(0)
+    fn index(&self, time: LogTime) -> usize {
+        ((time.micros / SECOND - self.start()) / self.width) as usize
     }
 
-    /// Each bin with its first second on the local clock.
-    fn bins(&self) -> impl Iterator<Item = (i64, Totals)> {
-        let first = self.first_second.div_euclid(self.width);
-        let starts = (first..).map(|bin| bin * self.width);
-        starts.zip(self.bins.iter().copied())
-    }
-
-    fn widen(&mut self) {
-        let narrow: Vec<_> = self.bins().collect();
-        let wider = WIDTHS.into_iter().find(|width| *width > self.width);
-        self.width = wider.unwrap_or(2 * self.width);
-        self.bins.clear();
-        for (second, totals) in narrow {
-            self.add_at(second, totals);
-        }
-    }
-
-    fn local_time(second: i64, format: &str) -> String {
-        let time = Timestamp::from_second(second).unwrap_or(Timestamp::MAX);
-        time.strftime(format).to_string()
-    }
-
-    fn zone(&self) -> String {
-        let zone = self.offset.to_time_zone();
-        let time = Timestamp::UNIX_EPOCH.to_zoned_datetime(zone);
-        time.strftime("%:z").to_string()
-    }
-}
-
-impl Serialize for Timeline {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.bins().map(|(second, totals)| Bin {
-            start: Self::local_time(second, "%FT%T") + &self.zone(),
-            seconds: self.width,
-            totals,
-        }))
-    }
-}
-
-impl fmt::Display for Timeline {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub(super) fn rows(&self) -> impl Iterator<Item = Row> {
+        let width = describe_span(Duration::from_secs(self.width.unsigned_abs()));
+        let heading = format!("EACH {width} ({})", self.first.strftime("%:z"));
         let format = match self.width {
             ..60 => "%F %T",
             60..86_400 => "%F %R",
             _ => "%F",
         };
+        let legend = match self.bins.iter().any(|bin| bin.shadow_refused > 0) {
+            true => "# refused, + refused only in shadow",
+            false => "",
+        };
         let heights = self.bins.iter().map(|bin| bin.refused + bin.shadow_refused);
         let highest = heights.max().unwrap_or(0).max(1);
-        let bar = |mark: &str, count: u64| {
+        let bar = move |mark: &str, count: u64| {
             mark.repeat((count * MAX_BAR_WIDTH).div_ceil(highest) as usize)
         };
-        let width = describe_span(SignedDuration::from_secs(self.width).unsigned_abs());
-        let legend = if self.bins.iter().any(|bin| bin.shadow_refused > 0) {
-            "# refused, + refused only in shadow"
-        } else {
-            ""
-        };
-        let mut table = Table::new([
-            (&format!("EACH {width} ({})", self.zone()), Align::Left),
-            ("REQUESTS", Align::Right),
-            ("REFUSED", Align::Right),
-            (legend, Align::Left),
-        ]);
-        for (second, bin) in self.bins() {
-            table.row([
-                &Self::local_time(second, format),
-                &grouped(bin.requests),
-                &grouped(bin.refused),
-                &(bar("#", bin.refused) + &bar("+", bin.shadow_refused)),
-            ]);
-        }
-        table.fmt(f)
+        self.bins.iter().zip(0..).map(move |(bin, index)| {
+            let mut start = self.first;
+            start.micros = (self.start() + index * self.width) * SECOND;
+            let bars = bar("#", bin.refused) + &bar("+", bin.shadow_refused);
+            Row::default()
+                .text(&heading, start.strftime(format))
+                .json("start", start.strftime(LogTime::ISO_8601))
+                .json("seconds", self.width)
+                .field("REQUESTS", "requests", bin.requests)
+                .field("REFUSED", "refused", bin.refused)
+                .json("shadow_refused", bin.shadow_refused)
+                .text(legend, bars)
+        })
     }
 }

@@ -2,9 +2,8 @@
 
 use std::{
     collections::BTreeSet,
-    mem,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, mpsc},
     task::{Context, Poll, Wake, Waker},
     time::SystemTime,
 };
@@ -15,64 +14,49 @@ use ratelimit_http::{
     internal::{Deciding, ResponseGuard, next_wake},
 };
 
+use super::entry::Entry;
+
 pub(super) type Answer = Result<ResponseGuard, RejectionInfo>;
 
 /// Requests are numbered as they arrive. The limiter bounds how many wait.
-pub(super) struct WaitingRequests<T> {
+pub(super) struct WaitingRequests {
     clock: ManualClock,
-    requests: HashMap<u64, Waiting<T>>,
-    /// When each is next polled.
+    /// Each with the time at which it is next polled.
+    requests: HashMap<u64, (Deciding, Entry, SystemTime)>,
     schedule: BTreeSet<(SystemTime, u64)>,
-    woken: Arc<Woken>,
+    /// Carries the numbers of the requests whose wakers are called.
+    wakes: (mpsc::Sender<u64>, mpsc::Receiver<u64>),
     arrivals: u64,
 }
 
-struct Waiting<T> {
-    admitting: Deciding,
-    waker: Waker,
-    due: SystemTime,
-    details: T,
+struct RequestWaker(u64, mpsc::Sender<u64>);
+
+impl Wake for RequestWaker {
+    fn wake(self: Arc<Self>) {
+        _ = self.1.send(self.0);
+    }
 }
 
-/// The numbers of the requests whose wakers have been called.
-#[derive(Default)]
-struct Woken(Mutex<Vec<u64>>);
-
-struct RequestWaker {
-    number: u64,
-    woken: Arc<Woken>,
-}
-
-impl<T> WaitingRequests<T> {
+impl WaitingRequests {
     pub(super) fn new(clock: ManualClock) -> Self {
         Self {
             clock,
             requests: HashMap::default(),
             schedule: BTreeSet::new(),
-            woken: Arc::default(),
+            wakes: mpsc::channel(),
             arrivals: 0,
         }
     }
 
-    pub(super) fn add(&mut self, admitting: Deciding, details: T) {
+    pub(super) fn add(&mut self, deciding: Deciding, entry: Entry) {
         self.arrivals += 1;
-        let (number, due) = (self.arrivals, self.clock.now());
-        let waiting = Waiting {
-            admitting,
-            waker: Arc::new(RequestWaker {
-                number,
-                woken: self.woken.clone(),
-            })
-            .into(),
-            due,
-            details,
-        };
-        self.requests.insert(number, waiting);
-        self.schedule.insert((due, number));
+        let due = self.clock.now();
+        self.requests.insert(self.arrivals, (deciding, entry, due));
+        self.schedule.insert((due, self.arrivals));
     }
 
     /// Moves the clock to the next answer, if one comes by `end`.
-    pub(super) fn next_answer(&mut self, end: Option<SystemTime>) -> Option<(Answer, T)> {
+    pub(super) fn next_answer(&mut self, end: Option<SystemTime>) -> Option<(Answer, Entry)> {
         while let Some(&(now, number)) = self.schedule.first()
             && end.is_none_or(|end| now <= end)
         {
@@ -80,9 +64,9 @@ impl<T> WaitingRequests<T> {
             // Setting the clock wakes every sleeper, due or not, so those wakes are ignored. It also
             // resets `next_wake`, which then gives the wake time of the one request polled next.
             self.clock.set(now);
-            self.woken.take();
+            self.wakes.1.try_iter().for_each(drop);
             let answer = self.poll(number);
-            for next_in_line in self.woken.take() {
+            while let Ok(next_in_line) = self.wakes.1.try_recv() {
                 self.reschedule(next_in_line, now);
             }
             if answer.is_some() {
@@ -92,37 +76,21 @@ impl<T> WaitingRequests<T> {
         None
     }
 
-    fn poll(&mut self, number: u64) -> Option<(Answer, T)> {
-        let waiting = self.requests.get_mut(&number)?;
-        let mut context = Context::from_waker(&waiting.waker);
-        if let Poll::Ready(answer) = Pin::new(&mut waiting.admitting).poll(&mut context) {
-            return Some((answer, self.requests.remove(&number)?.details));
+    fn poll(&mut self, number: u64) -> Option<(Answer, Entry)> {
+        let (deciding, ..) = self.requests.get_mut(&number)?;
+        let waker = Waker::from(Arc::new(RequestWaker(number, self.wakes.0.clone())));
+        if let Poll::Ready(answer) = Pin::new(deciding).poll(&mut Context::from_waker(&waker)) {
+            return Some((answer, self.requests.remove(&number)?.1));
         }
         self.reschedule(number, next_wake(&self.clock)?);
         None
     }
 
-    fn reschedule(&mut self, number: u64, due: SystemTime) {
-        if let Some(waiting) = self.requests.get_mut(&number) {
-            self.schedule.remove(&(waiting.due, number));
-            self.schedule.insert((due, number));
-            waiting.due = due;
+    fn reschedule(&mut self, number: u64, time: SystemTime) {
+        if let Some((.., due)) = self.requests.get_mut(&number) {
+            self.schedule.remove(&(*due, number));
+            self.schedule.insert((time, number));
+            *due = time;
         }
-    }
-}
-
-impl Woken {
-    fn take(&self) -> Vec<u64> {
-        mem::take(&mut self.lock())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Wake for RequestWaker {
-    fn wake(self: Arc<Self>) {
-        self.woken.lock().push(self.number);
     }
 }

@@ -117,6 +117,7 @@ async fn a_uid_as_an_operator_knows_it_reaches_the_servers_counter() {
         ("api 2001:DB8:0:ff::9", 2),
         ("api ip=2001:db8::/56", 2),
         ("api ada --tier pro", 49),
+        ("api ada --tier PRO", 49),
         ("api caller=ada", 9),
         ("api caller=192.0.2.1", 10),
         ("api caller=ip=192.0.2.1", 9),

@@ -110,10 +110,12 @@ fn the_list_has_the_time_left_and_only_the_uids_that_may_be_shown() {
         json!({
             "prefix": "shop",
             "overrides": [
-                { "rule": "api", "handle": revealed["handle"], "uid": revealed["uid"], "quota": "5/1d", "time_left_seconds": null },
-                { "rule": "plan", "handle": hidden["handle"], "uid": null, "quota": "unlimited", "time_left_seconds": null },
+                { "rule": "api", "handle": revealed["handle"], "uid": revealed["uid"], "quota": "5/1d", "time_left_seconds": null, "reason": null },
+                { "rule": "plan", "handle": hidden["handle"], "uid": null, "quota": "unlimited", "time_left_seconds": null, "reason": null },
             ],
-            "blocks": [{ "range": "203.0.113.0/24", "time_left_seconds": null }],
+            "blocks": [{ "range": "203.0.113.0/24", "time_left_seconds": null, "reason": null }],
+            "overrides_for_all": [],
+            "caller_blocks": [],
         })
     );
     let text = operator.run("overrides");

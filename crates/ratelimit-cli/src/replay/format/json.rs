@@ -1,19 +1,25 @@
 //! Logs that have one JSON object on each line.
 
-use std::str::FromStr;
+use std::borrow::Cow;
 
 use serde_json::Value;
 
 use super::{
+    MISMATCH, Unreadable,
     fields::{Field, Fields},
     known,
-    template::{Piece, pieces},
-    unreadable::Unreadable,
+    template::variables,
 };
+use crate::replay::detail;
+
+const INVALID: Unreadable =
+    "not one whole JSON object; `jq -c` puts each on a line, and `jq -c '.[]'` those of an array";
+const OTHER_KEYS: Unreadable =
+    "JSON with no time, client and request under the usual keys; --format names others";
 
 /// Each field with the keys that lead to it.
 #[derive(Clone)]
-pub(crate) struct JsonKeys(Vec<(Field, Vec<String>)>);
+pub(super) struct JsonKeys(Vec<(Field, Vec<String>)>);
 
 impl JsonKeys {
     pub(super) fn usual() -> Self {
@@ -27,121 +33,89 @@ impl JsonKeys {
         Self(keys)
     }
 
-    pub(super) fn has(&self, field: &Field) -> bool {
-        self.0.iter().any(|(named, _)| named == field)
+    /// Those that `--format` gives.
+    pub(super) fn named(format: &str) -> Result<Self, String> {
+        // nginx's formats leave a number's variable bare, as in `"status":$status`.
+        let (prefix, variables) = variables(format);
+        let mut json = prefix.to_owned();
+        for (name, suffix) in variables {
+            let is_bare = json.replace("\\\"", "").matches('"').count() % 2 == 0;
+            let quote = if is_bare { "\"" } else { "" };
+            json += &format!("{quote}${{{name}}}{quote}{suffix}");
+        }
+        let json = serde_json::from_str(&json)
+            .map_err(|error| format!("it starts as JSON, but is not: {error}"))?;
+        let mut keys = Self(Vec::new());
+        keys.add(&json, &[]).map(|()| keys)
     }
 
-    /// Reads a line by the keys that `--format` gave.
-    pub(super) fn read(&self, line: &str, fields: &mut Fields<'_, '_>) -> Result<(), Unreadable> {
-        let json = parse(line)?;
-        let is_optional =
-            |field: &Field| matches!(field, Field::Detail(_) | Field::Query | Field::Duration);
-        let mut required = self.0.iter().filter(|(field, _)| !is_optional(field));
-        if !required.all(|(_, path)| find(&json, path).is_some()) {
-            return Err(Unreadable::Mismatch);
+    fn add(&mut self, json: &Value, path: &[String]) -> Result<(), String> {
+        for (key, value) in json.as_object().into_iter().flatten() {
+            self.add(value, &[path, std::slice::from_ref(key)].concat())?;
         }
-        self.set_fields(&json, fields);
+        for value in json.as_array().into_iter().flatten() {
+            self.add(value, path)?;
+        }
+        let text = json.as_str().unwrap_or_default();
+        let (prefix, variables) = variables(text);
+        let mut names = variables.iter().map(|(name, _)| *name);
+        match (names.find_map(Field::for_variable), prefix, &variables[..]) {
+            (None, ..) => {}
+            (Some(field), "", [(_, "")]) => self.0.push((field, path.to_vec())),
+            _ => {
+                return Err(format!(
+                    "{text:?} holds more than a variable; give each key one, such as $request or, for a whole URL, $request_uri"
+                ));
+            }
+        }
         Ok(())
     }
 
+    /// Reads a line by the [named](Self::named) keys.
+    pub(super) fn read(&self, line: &str, fields: &mut Fields<'_>) -> Result<(), Unreadable> {
+        let json = self.set_fields(line, fields)?;
+        let is_missing = |(field, path): &(Field, Vec<_>)| match field {
+            Field::Detail(_) | Field::User | Field::Query | Field::Duration => false,
+            _ => find(&json, path).is_none(),
+        };
+        (!self.0.iter().any(is_missing))
+            .then_some(())
+            .ok_or(MISMATCH)
+    }
+
     /// Reads a line by the [usual](Self::usual) keys, and finds its headers by their names.
-    pub(super) fn read_usual(
-        &self,
-        line: &str,
-        fields: &mut Fields<'_, '_>,
-    ) -> Result<(), Unreadable> {
-        let json = parse(line)?;
-        self.set_fields(&json, fields);
+    pub(super) fn read_usual(&self, line: &str, fields: &mut Fields<'_>) -> Result<(), Unreadable> {
+        let json = self.set_fields(line, fields)?;
         // Caddy logs a failed request a second time, as an error.
         let logger = json["logger"].as_str().unwrap_or_default();
         let is_repeat = logger.starts_with("http.") && !logger.starts_with("http.log.access");
         if is_repeat || !fields.has_request() {
-            return Err(Unreadable::JsonKeys);
+            return Err(OTHER_KEYS);
         }
 
         let caddy_headers = json["request"]["headers"].as_object();
         // Elsewhere a `duration` may be in any unit.
-        if caddy_headers.is_some()
-            && let Some(seconds) = text(&json["duration"], "")
-        {
-            fields.set(&Field::Duration, seconds);
+        if caddy_headers.is_some() {
+            fields.set(&Field::Duration, &text(&json["duration"], ""));
         }
         for (key, value) in caddy_headers.into_iter().chain(json.as_object()).flatten() {
             let name = key.strip_prefix("http_").or(key.strip_prefix("request_"));
             let name = name.unwrap_or(key);
-            if fields.needs_header(name)
-                && let Some(value) = text(value, name)
-            {
-                fields.set_header(name, value.into());
-            }
+            fields.set_detail(&detail::for_header(name), &text(value, name));
         }
         Ok(())
     }
 
-    fn set_fields(&self, json: &Value, fields: &mut Fields<'_, '_>) {
+    fn set_fields(&self, line: &str, fields: &mut Fields<'_>) -> Result<Value, Unreadable> {
+        let json = serde_json::from_str(line).ok().filter(Value::is_object);
+        let json = json.ok_or(INVALID)?;
         for (field, path) in &self.0 {
-            let key = path.last().map_or("", String::as_str);
-            if let Some(value) = find(json, path).and_then(|value| text(value, key)) {
-                fields.set(field, value);
+            if let (Some(value), Some(key)) = (find(&json, path), path.last()) {
+                fields.set(field, &text(value, key));
             }
         }
+        Ok(json)
     }
-
-    /// Adds the variables in a part of `--format`.
-    fn add(&mut self, json: &Value, path: &[String]) -> Result<(), String> {
-        match json {
-            Value::Object(object) => object.iter().try_for_each(|(key, value)| {
-                self.add(value, &[path, std::slice::from_ref(key)].concat())
-            }),
-            Value::Array(values) => values.iter().try_for_each(|value| self.add(value, path)),
-            Value::String(text) => {
-                let pieces = pieces(text);
-                let mut fields = pieces.iter().filter_map(|piece| match piece {
-                    Piece::Variable(name) => Field::for_variable(name),
-                    Piece::Text(_) => None,
-                });
-                match (fields.next(), pieces.len()) {
-                    (None, _) => {}
-                    (Some(field), 1) => self.0.push((field, path.to_vec())),
-                    _ => {
-                        return Err(format!(
-                            "{text:?} holds more than a variable; give each key one, such as $request or, for a whole URL, $request_uri"
-                        ));
-                    }
-                }
-                Ok(())
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-impl FromStr for JsonKeys {
-    type Err = String;
-
-    fn from_str(format: &str) -> Result<Self, String> {
-        let json = serde_json::from_str(&quote_variables(format))
-            .map_err(|error| format!("it starts as JSON, but is not: {error}"))?;
-        let mut keys = Self(Vec::new());
-        keys.add(&json, &[])?;
-        Ok(keys)
-    }
-}
-
-/// nginx's formats leave a number's variable bare, as in `"status":$status`.
-fn quote_variables(format: &str) -> String {
-    let (mut json, mut is_in_string) = (String::new(), false);
-    for piece in pieces(format) {
-        match piece {
-            Piece::Text(text) => {
-                is_in_string ^= text.replace("\\\"", "").matches('"').count() % 2 == 1;
-                json += text;
-            }
-            Piece::Variable(name) if is_in_string => json += &format!("${{{name}}}"),
-            Piece::Variable(name) => json += &format!("\"${{{name}}}\""),
-        }
-    }
-    json
 }
 
 /// Whether the line is a JSON object, or a piece of an array or of an indented object.
@@ -150,27 +124,24 @@ pub(super) fn matches(line: &str) -> bool {
     line.starts_with(['{', '}']) || line.starts_with("[{") || starts_with_key()
 }
 
-fn parse(line: &str) -> Result<Value, Unreadable> {
-    let object = serde_json::from_str(line).ok().filter(Value::is_object);
-    object.ok_or(Unreadable::InvalidJson)
-}
-
 fn find<'a>(json: &'a Value, path: &[String]) -> Option<&'a Value> {
     path.iter().try_fold(json, |json, key| json.get(key))
 }
 
 /// A list is the lines of the header that `key` names.
-fn text(value: &Value, key: &str) -> Option<String> {
+fn text<'a>(value: &'a Value, key: &str) -> Cow<'a, str> {
     match value {
-        Value::String(text) => Some(text.clone()),
+        Value::String(text) => text.into(),
         // An export may write a status as `200.0`, which Rust prints as `200`.
-        Value::Number(number) if number.is_f64() => number.as_f64().map(|float| float.to_string()),
-        Value::Number(number) => Some(number.to_string()),
+        Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
+            Some(float) => float.to_string().into(),
+            None => number.to_string().into(),
+        },
         Value::Array(lines) => {
             let is_cookie = key.eq_ignore_ascii_case("cookie");
             let lines: Vec<_> = lines.iter().filter_map(Value::as_str).collect();
-            Some(lines.join(if is_cookie { "; " } else { ", " }))
+            lines.join(if is_cookie { "; " } else { ", " }).into()
         }
-        _ => None,
+        _ => "".into(),
     }
 }

@@ -1,12 +1,6 @@
 //! The formats that need no `--format`, written as it would be.
 //!
-//! A variable that starts with `_` is a [field](super::Field) that only they need.
-
-use super::{
-    fields::{Field, Fields},
-    prefix::Line,
-    template::Template,
-};
+//! A variable that starts with `_` is a [field](super::fields::Field) that only they need.
 
 const SIZE: &str = " $size";
 const REFERER: &str = r#" "$http_referer""#;
@@ -14,12 +8,12 @@ const AGENT: &str = r#" "$http_user_agent""#;
 const FORWARDED: &str = r#" "$_forwarded_for""#;
 
 /// A line must start with a format's first part, and each later part is read if it comes next. If a
-/// JSON object follows, that has the request. No server's line may fit two formats.
+/// JSON object follows, that has the request. The first format that fits is used.
 #[rustfmt::skip]
-const TEXT: &[&[&str]] = &[
+pub(super) const TEXT: &[&[&str]] = &[
     // Traefik, where it has a list in the place of the address.
     &[r#"$_forwarded_list - $remote_user [$time] "$request" $status $size "$http_referer" "$http_user_agent" $count $router $server ${took}ms"#],
-    // The common and combined formats of nginx, Apache and Traefik. The last also takes a list.
+    // The common and combined formats of nginx, Apache and Traefik.
     &[r#"$remote_addr - $remote_user [$time] "$request" $status"#, SIZE, REFERER, AGENT, FORWARDED, "$_unnamed"],
     &[r#"$_host_or_forwarded_for $_address $identity $remote_user [$time] "$request" $status"#, SIZE, REFERER, AGENT, FORWARDED, "$_unnamed"],
     &[r#"$_address $identity $remote_user [$time] "$request" $status"#, SIZE, REFERER, AGENT, FORWARDED, "$_unnamed"],
@@ -36,7 +30,7 @@ const TEXT: &[&[&str]] = &[
 
 /// actix-web's `Logger`, after whatever a logging crate puts first. Its `%t` is the arrival.
 #[rustfmt::skip]
-const AFTER_A_LOGGER: &[&[&str]] = &[
+pub(super) const AFTER_A_LOGGER: &[&[&str]] = &[
     &[r#"$remote_addr "$request" $status"#, SIZE, REFERER, AGENT, " $request_time"],
     &[r#"$remote_addr [$time] "$request" $status"#, SIZE, REFERER, AGENT],
     &[r#"$remote_addr $time "$request" $status"#, SIZE, REFERER, AGENT],
@@ -60,38 +54,3 @@ pub(super) const JSON: &[(&str, &str)] = &[
     ("http_referer", "http_referrer referrer"),
     ("http_x_forwarded_for", "forwarded_for xff"),
 ];
-
-pub(super) struct Known {
-    is_after_a_logger: bool,
-    parts: Vec<Template>,
-}
-
-impl Known {
-    pub(super) fn all() -> Vec<Self> {
-        let template = |part: &&str| Template::new(part, true).expect("a known format is valid");
-        let formats = TEXT.iter().chain(AFTER_A_LOGGER).map(|parts| Self {
-            is_after_a_logger: AFTER_A_LOGGER.contains(parts),
-            parts: parts.iter().map(template).collect(),
-        });
-        formats.collect()
-    }
-
-    /// Gives the rest of the line, if it fits.
-    pub(super) fn read<'a>(&self, line: &Line<'a>, fields: &mut Fields<'a, '_>) -> Option<&'a str> {
-        let (time, message) = match self.is_after_a_logger {
-            true => line.after_logger()?,
-            false => (line.time, line.message),
-        };
-        let (start, optional) = self.parts.split_first()?;
-        let mut rest = start.read(message, fields)?;
-        for part in optional {
-            if !rest.is_empty() {
-                rest = part.read(rest, fields).unwrap_or(rest);
-            }
-        }
-        if let Some(time) = time {
-            fields.set(&Field::Time, time);
-        }
-        Some(rest)
-    }
-}

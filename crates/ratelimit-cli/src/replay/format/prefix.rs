@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use ratelimit_http::internal::parse_address;
 use serde_json::Value;
 
-use super::{scan::word, time};
+use super::time;
 
 const ESCAPE: char = '\x1b';
 const MONTHS: [&str; 12] = [
-    "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec",
+    "Jan ", "Feb ", "Mar ", "Apr ", "May ", "Jun ", "Jul ", "Aug ", "Sep ", "Oct ", "Nov ", "Dec ",
 ];
 
 pub(super) struct Line<'a> {
@@ -55,15 +55,20 @@ impl<'a> Line<'a> {
             _ => parse_address(word).is_some(),
         };
         let client = head.split_ascii_whitespace().rfind(is_client)?;
-        let (prefix, message) = self
-            .message
-            .split_at(client.as_ptr().addr() - head.as_ptr().addr());
-        let mut words = prefix
-            .split_ascii_whitespace()
-            .map(|word| word.trim_start_matches('[').trim_end_matches(']'));
+        let start = client.as_ptr().addr() - head.as_ptr().addr();
+        let (prefix, message) = self.message.split_at(start);
+        let mut words = prefix.split([' ', '\t', '[', ']']);
         let time = words.find(|word| time::starts_as_iso_8601(word));
         Some((time.or(self.time), message))
     }
+}
+
+/// The next word, which is empty at the end of the line.
+pub(super) fn word<'a>(rest: &mut &'a str) -> &'a str {
+    let text = rest.trim_ascii_start();
+    let end = memchr::memchr2(b' ', b'\t', text.as_bytes()).unwrap_or(text.len());
+    *rest = &text[end..];
+    &text[..end]
 }
 
 fn without_replica(name: &str) -> &str {
@@ -75,10 +80,7 @@ fn without_replica(name: &str) -> &str {
 fn split_time(text: &str) -> (Option<&str>, &str) {
     let mut rest = text;
     let time = time::starts_as_iso_8601(text).then(|| word(&mut rest));
-    if text
-        .split_at_checked(3)
-        .is_some_and(|(month, rest)| rest.starts_with(' ') && MONTHS.contains(&month))
-    {
+    if MONTHS.iter().any(|month| text.starts_with(month)) {
         let (_month, _day, _clock) = (word(&mut rest), word(&mut rest), word(&mut rest));
     } else if time.is_none() {
         return (None, text);
@@ -98,7 +100,7 @@ fn split_time(text: &str) -> (Option<&str>, &str) {
 }
 
 /// The line as plain text, if it is coloured or wrapped in JSON.
-pub(crate) fn without_wrapping(line: &str) -> Cow<'_, str> {
+pub(super) fn without_wrapping(line: &str) -> Cow<'_, str> {
     let line = match from_docker_json(line) {
         Some(inner) => without_colours(&inner).into_owned().into(),
         None => without_colours(line),

@@ -1,49 +1,23 @@
 //! Reads the times that logs write.
 
-use std::borrow::Cow;
-
 use jiff::{
-    SignedDuration, Timestamp,
+    civil::DateTime,
     fmt::{strtime, temporal::Pieces},
     tz::Offset,
 };
 
-use crate::replay::entry::LogTime;
+use crate::replay::entry::{LogTime, SECOND};
 
 /// A longer duration is a field of some other meaning.
-const MAX_DURATION: SignedDuration = SignedDuration::from_hours(7 * 24);
+const MAX_SECONDS: f64 = 7.0 * 86_400.0;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct ParsedTime {
-    pub(super) time: LogTime,
-    /// The text has no zone, so it was read as UTC.
-    pub(super) lacks_zone: bool,
-}
-
-/// Remembers the last time that it read, since most lines repeat it.
-#[derive(Default)]
-pub(super) struct TimeParser {
-    last_text: String,
-    last_time: Option<ParsedTime>,
-}
-
-impl TimeParser {
-    pub(super) fn parse(&mut self, text: &str) -> Option<ParsedTime> {
-        if text != self.last_text {
-            text.clone_into(&mut self.last_text);
-            self.last_time = parse(text);
-        }
-        self.last_time
-    }
-}
-
-pub(super) fn parse(text: &str) -> Option<ParsedTime> {
-    let parsed = match text.as_bytes() {
+pub(super) fn parse(text: &str) -> Option<LogTime> {
+    let time = match text.as_bytes() {
         [_, _, b'/', ..] => common(text),
         [_, _, _, _, b'-' | b'/', ..] => iso_8601(text),
         _ => since_epoch(text),
     };
-    parsed.filter(|parsed| parsed.time.instant >= Timestamp::UNIX_EPOCH)
+    time.filter(|time| time.micros >= 0)
 }
 
 /// Whether the text starts as `2026-10-10T` does.
@@ -54,32 +28,26 @@ pub(super) fn starts_as_iso_8601(text: &str) -> bool {
     )
 }
 
-/// When a request arrived that ended at `end`.
-pub(super) fn arrival(end: LogTime, mut duration: SignedDuration) -> LogTime {
-    if duration.is_negative() || duration > MAX_DURATION {
-        return end;
+/// When a request arrived that ended at `end`, if the log says how many seconds it took.
+pub(super) fn arrival(mut end: LogTime, seconds: &str) -> LogTime {
+    if let Ok(seconds @ 0.0..=MAX_SECONDS) = seconds.parse::<f64>() {
+        // A time in whole seconds was cut short, so taking a fraction off it would go back too far.
+        let taken = match end.micros % SECOND {
+            0 => seconds as i64 * SECOND,
+            _ => (seconds * SECOND as f64).round() as i64,
+        };
+        end.micros = (end.micros - taken).max(0);
     }
-    // A time in whole seconds was cut short, so taking a fraction off it would go back too far.
-    if end.instant.subsec_nanosecond() == 0 {
-        duration = SignedDuration::from_secs(duration.as_secs());
-    }
-    let instant = end.instant.checked_sub(duration).unwrap_or(end.instant);
-    LogTime {
-        instant: instant.max(Timestamp::UNIX_EPOCH),
-        ..end
-    }
+    end
 }
 
-fn at(civil: jiff::civil::DateTime, zone: Option<Offset>) -> Option<ParsedTime> {
-    let offset = zone.unwrap_or(Offset::UTC);
-    let instant = offset.to_timestamp(civil).ok()?;
-    Some(ParsedTime {
-        time: LogTime { instant, offset },
-        lacks_zone: zone.is_none(),
-    })
+fn at(civil: DateTime, zone: Option<Offset>) -> Option<LogTime> {
+    let instant = zone.unwrap_or(Offset::UTC).to_timestamp(civil).ok()?;
+    let (micros, offset) = (instant.as_microsecond(), zone.map(Offset::seconds));
+    Some(LogTime { micros, offset })
 }
 
-fn common(text: &str) -> Option<ParsedTime> {
+fn common(text: &str) -> Option<LogTime> {
     let time = strtime::parse("%d/%b/%Y:%H:%M:%S%.f %z", text)
         .or_else(|_| strtime::parse("%d/%b/%Y:%H:%M:%S%.f", text))
         .ok()?;
@@ -87,19 +55,16 @@ fn common(text: &str) -> Option<ParsedTime> {
 }
 
 /// Also with slashes in the date, a space or a tab after it, or a space before the zone.
-fn iso_8601(text: &str) -> Option<ParsedTime> {
+fn iso_8601(text: &str) -> Option<LogTime> {
     let (date, clock) = (text.get(..10)?, text.get(11..)?);
-    let text = match starts_as_iso_8601(text) && !clock.contains(' ') {
-        true => Cow::Borrowed(text),
-        false => format!("{}T{}", date.replace('/', "-"), clock.replace(' ', "")).into(),
-    };
-    let pieces = Pieces::parse(&*text).ok()?;
+    let text = date.replace('/', "-") + "T" + &clock.replace(' ', "");
+    let pieces = Pieces::parse(&text).ok()?;
     let civil = pieces.date().to_datetime(pieces.time()?);
     at(civil, pieces.to_numeric_offset())
 }
 
 /// Seconds, milliseconds, microseconds or nanoseconds. Since 1973 their sizes tell them apart.
-fn since_epoch(text: &str) -> Option<ParsedTime> {
+fn since_epoch(text: &str) -> Option<LogTime> {
     let number: f64 = text.parse().ok()?;
     let micros = match number {
         1e8..1e11 => number * 1e6,
@@ -108,14 +73,8 @@ fn since_epoch(text: &str) -> Option<ParsedTime> {
         1e17..1e20 => number / 1e3,
         _ => return None,
     };
-    let time = LogTime {
-        instant: Timestamp::from_microsecond(micros.round() as i64).ok()?,
-        offset: Offset::UTC,
-    };
-    Some(ParsedTime {
-        time,
-        lacks_zone: false,
-    })
+    let (micros, offset) = (micros.round() as i64, Some(0));
+    Some(LogTime { micros, offset })
 }
 
 #[cfg(test)]
@@ -137,7 +96,7 @@ mod tests {
             ("1791633600250000000", false),
         ] {
             let parsed = parse(text).expect(text);
-            let read = (parsed.time.instant.as_microsecond(), parsed.lacks_zone);
+            let read = (parsed.micros, parsed.offset.is_none());
             assert_eq!(read, (1_791_633_600_250_000, lacks_zone), "{text}");
         }
     }

@@ -8,6 +8,7 @@ use crate::replay::format::Unreadable;
 
 /// Servers cap a request line and each header at 8 KB, and a log escapes a byte as up to four.
 const MAX_LINE_BYTES: usize = 128 * 1024;
+const TOO_LONG: Unreadable = "longer than 128 KB";
 const BUFFER_BYTES: usize = 64 * 1024;
 
 pub(super) struct Lines<R> {
@@ -49,10 +50,8 @@ impl<R: Read> Lines<R> {
             self.text.consume(length + usize::from(ending.is_some()));
             if ending.is_some() || length == 0 {
                 return Ok(Some(match self.line.len() {
-                    0..=MAX_LINE_BYTES => {
-                        str::from_utf8(&self.line).map_err(|_| Unreadable::Format)
-                    }
-                    _ => Err(Unreadable::TooLong),
+                    0..=MAX_LINE_BYTES => str::from_utf8(&self.line).or(Err("not text")),
+                    _ => Err(TOO_LONG),
                 }));
             }
         }
@@ -67,7 +66,7 @@ mod tests {
     fn a_line_without_end_is_skipped_in_bounded_memory() {
         let endless = io::repeat(b'x').take(20 * MAX_LINE_BYTES as u64);
         let mut lines = Lines::new(endless.chain(&b"\r\n\na\rb"[..]));
-        for line in [Err(Unreadable::TooLong), Ok(""), Ok("a"), Ok("b")] {
+        for line in [Err(TOO_LONG), Ok(""), Ok("a"), Ok("b")] {
             assert_eq!(lines.next().unwrap(), Some(line));
         }
         assert_eq!(lines.next().unwrap(), None);

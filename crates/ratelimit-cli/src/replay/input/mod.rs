@@ -1,8 +1,6 @@
 //! Reads every line of every log, and sorts the requests by time.
 
 mod lines;
-mod progress;
-mod skipped;
 mod survey;
 
 use std::{
@@ -13,18 +11,21 @@ use std::{
 
 use flate2::read::MultiGzDecoder;
 
+pub(super) use self::survey::Survey;
 use self::{lines::Lines, survey::FileSurvey};
-pub(super) use self::{progress::Progress, skipped::Cause, survey::Survey};
 use super::{
     detail::Details,
-    format::{Format, Parser, without_wrapping},
-    sort::{Sorted, Sorter, temporary_file_failure},
+    entry::Entry,
+    format::{Format, Parser},
+    progress::Progress,
+    sort::{BUFFER_BYTES, Sorter, temporary_file_failure},
 };
 use crate::{
     failure::{Exit, Failure},
     text::listed,
 };
 
+const STDIN: &str = "-";
 /// A file with no request in this many lines is no access log, and is read no further.
 const MAX_LINES_BEFORE_A_REQUEST: u64 = 10_000;
 
@@ -32,88 +33,55 @@ pub(super) fn read(
     paths: &[PathBuf],
     format: Option<&Format>,
     details: &Details,
-) -> Result<(Sorted, Survey), Failure> {
-    let mut reader = Reader {
-        parser: Parser::new(format, details),
-        sorter: Sorter::new(),
-        survey: Survey::default(),
-        progress: Progress::new("Reading", "line"),
-        has_several_files: paths.len() > 1,
-    };
+) -> Result<(Sorter<Entry>, Survey), Failure> {
+    let (mut parser, mut progress) = (Parser::new(format, details), Progress::new("Reading"));
+    let (mut sorter, mut survey) = (Sorter::new(BUFFER_BYTES), Survey::default());
     for path in paths {
-        let name = if is_stdin(path) {
-            "standard input".into()
-        } else {
-            path.display().to_string()
+        let name = match path == Path::new(STDIN) {
+            true => "standard input".into(),
+            false => path.display().to_string(),
         };
-        reader.read_file(path, FileSurvey::new(name, details.as_slice().len()))?;
-    }
-    let Reader { sorter, survey, .. } = reader;
-    if let Some(cause) = survey.skipped.commonest().filter(|_| survey.requests == 0) {
-        let names = listed(survey.files.iter().map(|file| &*file.name));
-        return Err(Exit::BadFile.because(format!("{names}: found no request in {cause}")));
-    }
-    Ok((sorter.finish(), survey))
-}
-
-struct Reader<'p> {
-    parser: Parser<'p>,
-    sorter: Sorter,
-    survey: Survey,
-    progress: Progress,
-    has_several_files: bool,
-}
-
-impl Reader<'_> {
-    fn read_file(&mut self, path: &Path, mut file: FileSurvey) -> Result<(), Failure> {
-        let name = file.name.clone();
         let unreadable =
             |error| Exit::BadFile.because(format!("{name}: cannot read the log: {error}"));
         let mut lines = Lines::new(open(path).map_err(unreadable)?);
-        let (mut number, mut record) = (0, Vec::new());
-        while let Some(line) = lines.next().map_err(unreadable)? {
+        let (mut file, mut number) = (FileSurvey::default(), 0);
+        while (file.requests > 0 || file.lines < MAX_LINES_BEFORE_A_REQUEST)
+            && let Some(line) = lines.next().map_err(unreadable)?
+        {
             number += 1;
-            self.progress.advance(None);
+            progress.advance(None);
             // Joined logs each bring their byte-order mark, and a truncated one starts with zeros.
             let line = line.map(|line| line.trim_start_matches(['\u{feff}', '\0']).trim_ascii());
             if line == Ok("") {
                 continue;
             }
             file.lines += 1;
-            let line = line.map(without_wrapping);
-            let line = line.as_deref().map_err(|why| *why);
-            match line.and_then(|line| self.parser.parse(line)) {
-                Ok(parsed) => {
-                    parsed.entry.encode(&mut record);
-                    file.add(&parsed, &record);
-                    self.survey.add(&parsed);
-                    let time = parsed.entry.time.instant.as_microsecond();
-                    self.sorter
-                        .add(time, &record)
-                        .map_err(temporary_file_failure)?;
+            match line.and_then(|line| parser.parse(line)) {
+                Ok(fields) => {
+                    survey.add(&mut file, fields);
+                    let added = sorter.add(fields.entry.time.micros, &fields.entry);
+                    added.map_err(temporary_file_failure)?;
                 }
-                Err(why) => {
-                    let name = self.has_several_files.then_some(&*name);
-                    self.survey.skipped.add(why, name, number);
-                    if file.requests == 0 && file.lines >= MAX_LINES_BEFORE_A_REQUEST {
-                        break;
-                    }
-                }
+                Err(cause) => survey.skip(cause, (paths.len() > 1).then_some(&name), number),
             }
         }
-        self.survey.lines += number;
-        self.survey.files.push(file);
-        self.sorter.end_log().map_err(temporary_file_failure)
+        sorter.end_log().map_err(temporary_file_failure)?;
+        file.name = name;
+        survey.lines += number;
+        survey.files.push(file);
     }
-}
-
-fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
+    let commonest = survey.skipped.iter().max_by_key(|skipped| skipped.count);
+    if let Some(skipped) = commonest.filter(|_| survey.requests == 0) {
+        let names = listed(survey.files.iter().map(|file| &file.name));
+        let cause = skipped.in_words();
+        return Err(Exit::BadFile.because(format!("{names}: found no request in {cause}")));
+    }
+    Ok((sorter, survey))
 }
 
 /// Undoes gzip, which it knows by the first bytes and not by the name.
 fn open(path: &Path) -> io::Result<Box<dyn Read>> {
-    let mut log: Box<dyn Read> = if is_stdin(path) {
+    let mut log: Box<dyn Read> = if path == Path::new(STDIN) {
         Box::new(io::stdin())
     } else {
         Box::new(File::open(path)?)

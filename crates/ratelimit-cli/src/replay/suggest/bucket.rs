@@ -30,7 +30,7 @@ impl BucketNeed {
 
     /// Takes the next request. The greatest result so far is the count that is needed, and it is
     /// `u64::MAX` if the burst alone refuses a request.
-    pub(super) fn add(&mut self, micros: u64, cost: u64, is_refunded: bool) -> u64 {
+    pub(super) fn add(&mut self, micros: i64, cost: u64, is_refunded: bool) -> u64 {
         let start = Point(micros.into(), self.spent);
         if self.hull.back().is_none_or(|last| last.0 < start.0) {
             while let Some(before) = self.hull.len().checked_sub(2)

@@ -3,26 +3,21 @@
 //! The requests go to the rules with their limits lifted. The charges are then sorted by client, so
 //! that only one client is in memory at a time.
 
-use std::{
-    collections::BTreeMap,
-    hash::BuildHasher,
-    io,
-    sync::{Arc, Mutex, PoisonError},
-    time::{Duration, SystemTime},
-};
+use std::collections::BTreeMap;
 
-use foldhash::{HashMap, quality::FixedState};
 use ratelimit_http::{
-    Algorithm, Gate, ManualClock, Policy, Quota,
-    internal::{Internals, MAX_AMOUNT, RuleSummary, admit, with_rules},
+    Algorithm, Quota,
+    internal::{MAX_AMOUNT, RuleSummary},
 };
+use serde::{Deserialize, Serialize};
 
-use super::{bucket::BucketNeed, own_burst, share::Share, with_count};
+use super::{bucket::BucketNeed, obstacle, own_burst, share::Share, with_count};
 use crate::{
-    failure::{Exit, Failure},
+    failure::Failure,
     replay::{
         Replay,
-        sort::{Sorted, Sorter, temporary_file_failure},
+        simulation::{self, Event},
+        sort::{BUFFER_BYTES, Sorter, temporary_file_failure},
     },
 };
 
@@ -35,142 +30,93 @@ impl Needs {
         self.0.values().sum()
     }
 
-    /// The least count that is enough for a share of the clients.
-    pub(super) fn count_for(&self, share: Share) -> u64 {
+    /// The least that is enough for a share of the clients. There is none if the rule has no client,
+    /// or if its burst refuses too many at any rate.
+    pub(super) fn quota_for(&self, rule: &RuleSummary<'_>, share: Share) -> Option<Quota> {
+        // Every client is on the counters of a shared rule.
+        let share = if rule.is_shared() { Share::ALL } else { share };
         let (wanted, mut spared) = (share.of(self.clients()), 0);
-        let enough = self.0.iter().find(|(_, clients)| {
+        let (count, _) = self.0.iter().find(|(_, clients)| {
             spared += *clients;
             spared >= wanted
-        });
-        enough.map_or(0, |(count, _)| *count)
+        })?;
+        with_count(rule.quota, *count)
     }
 }
 
 /// What one rule charged one request.
-#[derive(Default)]
+#[derive(Serialize, Deserialize)]
 struct Charge {
-    /// A hash of the rule and the uid.
-    client: u64,
+    counter: u64,
     rule: usize,
     cost: u64,
     /// What the counter held with this charge.
     used: u64,
-    micros: u64,
+    micros: i64,
     is_refunded: bool,
 }
 
-/// The needs under each of `rules`, and whether there was room for every counter.
-pub(super) fn measure(
-    replay: &mut Replay<'_>,
-    policy: &Policy,
-    rules: &[RuleSummary<'_>],
-) -> Result<(Vec<Needs>, bool), Failure> {
-    let (mut charges, is_complete) = sorted_charges(replay, policy, rules)?;
-    let mut needs = vec![Needs::default(); rules.len()];
-    let mut next = Charge::read(&mut charges)?;
-    while let Some(Charge { client, rule, .. }) = next {
-        let quota = rules[rule].quota;
-        let period = quota.period().filter(|_| is_bucket(quota));
-        let mut bucket = period.map(|period| BucketNeed::new(period.as_micros(), own_burst(quota)));
-        let mut need = 0;
-        while let Some(charge) = next.take_if(|charge| charge.client == client) {
-            need = need.max(match &mut bucket {
-                Some(bucket) => bucket.add(charge.micros, charge.cost, charge.is_refunded),
-                // What the other algorithms hold does not depend on the count.
-                None => charge.used,
-            });
-            next = Charge::read(&mut charges)?;
+/// A counter, its rule, and the count that it has needed so far.
+type Client = (u64, usize, u64);
+
+/// The needs under each of the plan's rules, and whether there was room for every counter.
+pub(super) fn measure(replay: &Replay<'_>) -> Result<(Vec<Needs>, bool), Failure> {
+    let (charges, had_room) = sorted_charges(replay)?;
+    let mut needs = vec![Needs::default(); replay.plan.rules.len()];
+    let mut count = |(_, rule, need): Client| *needs[rule].0.entry(need).or_default() += 1;
+    let (mut client, mut bucket) = (None::<Client>, None);
+    let measured = charges.for_each(|charge| {
+        if let Some(done) = client.take_if(|(counter, ..)| *counter != charge.counter) {
+            count(done);
         }
-        *needs[rule].0.entry(need).or_default() += 1;
-    }
-    Ok((needs, is_complete))
+        let (.., need) = client.get_or_insert_with(|| {
+            let quota = replay.plan.rules[charge.rule].rule.quota;
+            let period = quota.period().filter(|_| is_bucket(quota));
+            bucket = period.map(|period| BucketNeed::new(period.as_micros(), own_burst(quota)));
+            (charge.counter, charge.rule, 0)
+        });
+        *need = (*need).max(match &mut bucket {
+            Some(bucket) => bucket.add(charge.micros, charge.cost, charge.is_refunded),
+            // What the other algorithms hold does not depend on the count.
+            None => charge.used,
+        });
+        Ok(())
+    });
+    measured.map_err(temporary_file_failure)?;
+    client.into_iter().for_each(count);
+    Ok((needs, had_room))
 }
 
 fn is_bucket(quota: &Quota) -> bool {
     quota.algorithm() == Algorithm::TokenBucket
 }
 
-fn sorted_charges(
-    replay: &mut Replay<'_>,
-    policy: &Policy,
-    rules: &[RuleSummary<'_>],
-) -> Result<(Sorted, bool), Failure> {
-    let indexes: HashMap<String, _> = rules.iter().map(|rule| rule.name.into()).zip(0..).collect();
-    let charges = Arc::<Mutex<Vec<Charge>>>::default();
-    let (clock, decided) = (ManualClock::at(SystemTime::UNIX_EPOCH), charges.clone());
-    let limiter = replay
-        .limiter()
-        .clock(clock.clone())
-        .on_decision(move |event| {
-            let usage = event.usage();
-            let rule = indexes[usage.limit().name()];
-            let mut charges = decided.lock().unwrap_or_else(PoisonError::into_inner);
-            charges.push(Charge {
-                client: FixedState::default().hash_one((rule, event.uid())),
-                rule,
-                cost: usage.cost(),
-                used: usage.used().unwrap_or(0),
-                ..Charge::default()
-            });
-        });
-    let lifted = rules.iter().map(|rule| {
-        let largest = with_count(rule.quota, MAX_AMOUNT).filter(|_| !is_bucket(rule.quota));
-        rule.counting_only(largest.unwrap_or_else(|| Quota::per_second(MAX_AMOUNT)))
+fn sorted_charges(replay: &Replay<'_>) -> Result<(Sorter<Charge>, bool), Failure> {
+    let rules = &replay.plan.rules;
+    let measured = rules.iter().filter(|one| obstacle(&one.rule).is_none());
+    let lifted = measured.map(|one| {
+        let quota = one.rule.quota;
+        let largest = with_count(quota, MAX_AMOUNT).filter(|_| !is_bucket(quota));
+        let largest = largest.unwrap_or_else(|| Quota::per_second(MAX_AMOUNT));
+        one.adapt(one.rule.counting_only(largest))
     });
-    let gate = limiter
-        .memory()
-        .and_then(|limiter| Gate::new(limiter, with_rules(policy, lifted.collect())))
-        .map_err(|error| Exit::BadFile.because(error))?;
-
-    let mut sorter = Sorter::new();
-    replay.for_each("Measuring", |request| {
-        let (time, status) = (request.entry.time.instant, request.entry.status);
-        let micros = time.as_microsecond().unsigned_abs();
-        clock.set(SystemTime::UNIX_EPOCH + Duration::from_micros(micros));
-        if let (Ok(Ok(guard)), Some(status)) = (admit(&gate, request).try_ready(), status) {
-            guard.on_status(status);
+    let mut sorter = Sorter::new(BUFFER_BYTES);
+    let had_room = simulation::run(replay, lifted.collect(), "Measuring", |outcome| {
+        let entry = outcome.request.entry;
+        for (rule, event) in outcome.events {
+            let Event::Check(check) = event else { continue };
+            let charge = Charge {
+                counter: check.counter,
+                rule,
+                cost: check.cost,
+                used: check.used,
+                micros: entry.time.micros,
+                is_refunded: (entry.status).is_some_and(|status| rules[rule].rule.refunds(status)),
+            };
+            sorter.add(check.counter.cast_signed(), &charge)?;
         }
-        let mut charges = charges.lock().unwrap_or_else(PoisonError::into_inner);
-        charges.drain(..).try_for_each(|mut charge| {
-            charge.micros = micros;
-            charge.is_refunded = status.is_some_and(|status| rules[charge.rule].refunds(status));
-            charge.write(&mut sorter)
-        })
+        Ok(())
     })?;
     sorter.end_log().map_err(temporary_file_failure)?;
-    Ok((sorter.finish(), Internals(gate.limiter()).evictions() == 0))
-}
-
-impl Charge {
-    fn write(&self, sorter: &mut Sorter) -> io::Result<()> {
-        let (rule, is_refunded) = (self.rule as u64, self.is_refunded.into());
-        let words = [
-            self.client,
-            rule,
-            self.cost,
-            self.used,
-            self.micros,
-            is_refunded,
-        ];
-        sorter.add(
-            self.client.cast_signed(),
-            words.map(u64::to_le_bytes).as_flattened(),
-        )
-    }
-
-    fn read(charges: &mut Sorted) -> Result<Option<Self>, Failure> {
-        let record = charges.next().map_err(temporary_file_failure)?;
-        let words = record.and_then(|record| record.as_chunks().0.first_chunk());
-        Ok(words.map(|words| {
-            let [client, rule, cost, used, micros, is_refunded] = words.map(u64::from_le_bytes);
-            Self {
-                client,
-                rule: rule as usize,
-                cost,
-                used,
-                micros,
-                is_refunded: is_refunded != 0,
-            }
-        }))
-    }
+    Ok((sorter, had_room))
 }

@@ -1,7 +1,5 @@
 use std::{fmt, str::FromStr};
 
-use serde::{Serialize, Serializer};
-
 const PARTS_PER_PERCENT: f64 = 10_000.0;
 
 /// A share of the clients, in parts per million.
@@ -23,7 +21,7 @@ impl Share {
         (clients * u64::from(self.0)).div_ceil(Self::ALL.0.into())
     }
 
-    fn percent(self) -> f64 {
+    pub(super) fn percent(self) -> f64 {
         f64::from(self.0) / PARTS_PER_PERCENT
     }
 }
@@ -46,11 +44,5 @@ impl FromStr for Share {
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}%", self.percent())
-    }
-}
-
-impl Serialize for Share {
-    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
-        self.percent().serialize(json)
     }
 }
