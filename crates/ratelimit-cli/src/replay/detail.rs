@@ -53,7 +53,7 @@ impl Details {
         names.sort();
         names.dedup();
         let read_by_rules = names.len();
-        let forwarded = for_header(policy_summary(policy).client_ip_header);
+        let forwarded = for_header(&policy_summary(policy).client_ip_header);
         for name in [forwarded.clone(), FORWARDED_FOR.into()] {
             if !names.contains(&name) {
                 names.push(name);
