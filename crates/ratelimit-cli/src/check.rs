@@ -2,7 +2,7 @@
 
 use ratelimit_http::{
     Algorithm, Limiter, Quota,
-    internal::{Internals, RuleSummary, describe_span, excess, summaries, warnings},
+    internal::{Internals, RuleSettings, check_policy, describe_span, excess},
 };
 use serde_json::json;
 
@@ -22,15 +22,17 @@ pub(crate) fn run(context: &Context, strict: bool) -> Result<Report, Failure> {
             "a limiter on Redis needs a prefix; add `prefix = \"shop\"` under [store], with your service's name, or pass the --prefix that your code sets",
         ));
     }
-    let warnings = warnings(rules.policy()).map_err(|error| Exit::BadFile.because(error))?;
+    let store = context.file().and_then(|file| file.store_settings());
+    let warnings =
+        check_policy(rules.policy(), store).map_err(|error| Exit::BadFile.because(error))?;
     let about = |rule| {
         let own = warnings.iter().filter(|warning| warning.rule == rule);
         Vec::from_iter(own.map(|warning| &warning.message))
     };
     let mut report = Report::new(json!({ "warnings": about(None), "redis": null }));
-    let rules: Vec<_> = summaries(rules.policy()).collect();
+    let rules: Vec<_> = rules.policy().rules.iter().collect();
     let rows = rules.iter().enumerate().map(|(index, rule)| {
-        let start = Row::default().field("RULE", "name", rule.name);
+        let start = Row::default().field("RULE", "name", &rule.name);
         rule_rows(start.json("warnings", about(Some(index))), rule, true)
     });
     write_rules(&mut report, rows.collect());
@@ -89,7 +91,7 @@ pub(crate) fn write_rules(report: &mut Report, rules: Vec<Vec<Row>>) {
 }
 
 /// The rule's row, which goes on from `start`, and then those of its tiers.
-pub(crate) fn rule_rows(start: Row, rule: &RuleSummary<'_>, shows_most: bool) -> Vec<Row> {
+pub(crate) fn rule_rows(start: Row, rule: &RuleSettings, shows_most: bool) -> Vec<Row> {
     let with_quota = |row: Row, quota: Option<&Quota>| {
         let text = quota.map_or("unlimited".into(), Quota::without_algorithm);
         let row = row.field("QUOTA", "quota", text);
@@ -104,23 +106,24 @@ pub(crate) fn rule_rows(start: Row, rule: &RuleSummary<'_>, shows_most: bool) ->
         with_quota(row.json("name", name), quota.as_ref())
     });
     let (tiers, uid) = (Vec::from_iter(tiers), uid::describe(rule));
-    let routes = match rule.routes {
+    let listed = rule.routes.as_deref().unwrap_or_default();
+    let routes = match listed {
         [] if uid == "app" => "none".into(),
         [] => "all".into(),
         routes => routes.join(", "),
     };
     let row = start.field("ALGORITHM", "algorithm", rule.quota.algorithm().to_string());
-    let row = with_quota(row, Some(rule.quota))
+    let row = with_quota(row, Some(&rule.quota))
         .field("UID", "uid", uid)
         .text("ROUTES", routes)
-        .json("routes", rule.routes)
+        .json("routes", listed)
         .field("OPTIONS", "options", options(rule))
         .json("tiers", &tiers);
     [vec![row], tiers].concat()
 }
 
 /// Adds the most that one uid can spend in any span of one period, wherever it starts.
-fn with_most(row: Row, rule: &RuleSummary<'_>, quota: Option<&Quota>) -> Row {
+fn with_most(row: Row, rule: &RuleSettings, quota: Option<&Quota>) -> Row {
     let row = row.json("period_seconds", seconds(quota.and_then(Quota::period)));
     let Some(quota) = quota.filter(|_| !rule.options.soft) else {
         let row = row.text("AT MOST", quota.map_or("", |_| "any number"));
@@ -154,19 +157,20 @@ fn with_most(row: Row, rule: &RuleSummary<'_>, quota: Option<&Quota>) -> Row {
     row.json("most", most).json("excess", excess)
 }
 
-fn options(rule: &RuleSummary<'_>) -> Vec<String> {
-    let options = rule.options;
+fn options(rule: &RuleSettings) -> Vec<String> {
+    let options = &rule.options;
     let ban = options.ban.map(|ban| format!("ban {ban}"));
     let wait = (options.max_wait).map(|wait| format!("wait up to {}", describe_span(wait)));
     let thresholds = Vec::from_iter(options.notify_at.iter().map(|at| format!("{at}%")));
     // A condition's values may be secrets, so only its source is shown.
     let words = [
-        (!rule.when.is_empty()).then(|| format!("when {}", rule.when.join(" and "))),
-        (!rule.unless.is_empty()).then(|| format!("unless {}", rule.unless.join(" or "))),
-        (rule.by_name && rule.uid != [["app"]]).then(|| "by name".into()),
+        (!rule.when.is_empty()).then(|| format!("when {}", uid::sources(&rule.when).join(" and "))),
+        (!rule.unless.is_empty())
+            .then(|| format!("unless {}", uid::sources(&rule.unless).join(" or "))),
+        (rule.by_name && rule.uid.to_string() != "app").then(|| "by name".into()),
         rule.ignore_case.then(|| "ignore case".into()),
         options.reveal_uids.then(|| "reveal uids".into()),
-        (rule.ipv4_prefix < 32).then(|| format!("IPv4 by /{}", rule.ipv4_prefix)),
+        (rule.ipv4_prefix.filter(|bits| *bits < 32)).map(|bits| format!("IPv4 by /{bits}")),
         options.shadow.then(|| "shadow".into()),
         options.soft.then(|| "soft".into()),
         (!thresholds.is_empty()).then(|| format!("notify at {}", thresholds.join(" and "))),

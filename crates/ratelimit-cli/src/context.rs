@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, path::PathBuf};
 
-use ratelimit_http::{FleetStatus, Limiter, Policy, internal::policy_summary};
+use ratelimit_http::{FleetStatus, Limiter, Policy};
 
 use crate::{
     failure::{Exit, Failure, bad_argument},
@@ -70,7 +70,7 @@ impl Context {
     pub(crate) fn stated_prefix(&self) -> Option<&str> {
         self.prefix
             .as_deref()
-            .or_else(|| policy_summary(self.file()?).prefix)
+            .or_else(|| self.file()?.store_settings()?.prefix.as_deref())
     }
 
     /// A limiter on the servers' Redis, with their prefix and secret.
@@ -94,7 +94,7 @@ impl Context {
     /// The rules of the policy file, or else those that the fleet has published.
     pub(crate) fn rules(&self) -> Result<Rules, Failure> {
         if let Some(policy) = &self.file {
-            return Ok(Rules::from_file(policy.clone(), self.is_literal));
+            return Ok(Rules::from_file(policy.settings(), self.is_literal));
         }
         if !self.has_redis() {
             return Err(bad_argument(

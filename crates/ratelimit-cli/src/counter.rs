@@ -1,6 +1,6 @@
 //! `inspect`, `reset`, `grant`, `ban` and `unban`.
 
-use ratelimit_http::internal::{Operator, RuleSummary};
+use ratelimit_http::internal::{Operator, RuleSettings};
 
 use crate::{
     args::{Adjustment, Target},
@@ -22,10 +22,10 @@ pub(crate) enum Action {
 pub(crate) fn inspect(context: &Context, target: &Target) -> Result<Report, Failure> {
     let rules = context.rules()?;
     let (rule, tier) = (rules.find(&target.rule)?, target.tier.as_deref());
-    let uid = rules.uid(&rule, target.uid.as_deref())?;
-    Tier::named(&rule, tier)?;
+    let uid = rules.uid(rule, target.uid.as_deref())?;
+    Tier::named(rule, tier)?;
     let reader = Reader::load(context.limiter()?, &rules)?;
-    Ok(store::block_on(reader.read(&rule, &uid, tier))??.report())
+    Ok(store::block_on(reader.read(rule, &uid, tier))??.report())
 }
 
 pub(crate) fn grant(
@@ -58,17 +58,17 @@ pub(crate) fn adjust(
 ) -> Result<Report, Failure> {
     let rules = context.rules()?;
     let (rule, tier) = (rules.find(&target.rule)?, target.tier.as_deref());
-    let uid = rules.uid(&rule, target.uid.as_deref())?;
-    if let (Some(tier), true) = (tier, Tier::named(&rule, tier)?.is_unlimited) {
+    let uid = rules.uid(rule, target.uid.as_deref())?;
+    if let (Some(tier), true) = (tier, Tier::named(rule, tier)?.is_unlimited) {
         return Err(bad_argument(format!(
             "the tier {tier:?} is unlimited, so {:?} does not count it; leave out --tier",
             rule.name
         )));
     }
     if matches!(action, Action::Ban | Action::Unban) {
-        check_ban(&rule)?;
+        check_ban(rule)?;
     }
-    let (limit, limiter) = (Tier::of(&rule, uid.tier(tier))?.limit, context.limiter()?);
+    let (limit, limiter) = (Tier::of(rule, uid.tier(tier))?.limit, context.limiter()?);
     let reader = Reader::load(limiter, &rules)?;
     store::block_on(async {
         let (verb, answer) = match action {
@@ -91,11 +91,11 @@ pub(crate) fn adjust(
                 "the grant added{added}, and {surplus} did not fit under the cap; raise the cap, or pass a --tier that has a higher one, and grant the rest"
             )));
         }
-        Ok(reader.read(&rule, &uid, tier).await?.report())
+        Ok(reader.read(rule, &uid, tier).await?.report())
     })?
 }
 
-fn check_ban(rule: &RuleSummary<'_>) -> Result<(), Failure> {
+fn check_ban(rule: &RuleSettings) -> Result<(), Failure> {
     let reason = if rule.options.soft {
         "is soft, so the servers look for no ban; remove its `mode` to enforce it"
     } else if rule.options.shadow {

@@ -1,7 +1,6 @@
 //! `inspect --all`: one uid under every rule that can count it.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use ratelimit_http::internal::summaries;
 use serde_json::json;
 
 use crate::{
@@ -25,7 +24,7 @@ pub(crate) fn run(context: &Context, target: &Target) -> Result<Report, Failure>
     // With no rule, the uid stands in its place.
     let (text, tier) = (&*target.rule, target.tier.as_deref());
     let rules = context.rules()?;
-    let all: Vec<_> = summaries(rules.policy()).collect();
+    let all: Vec<_> = rules.policy().rules.iter().collect();
     if let Some(name) = tier.filter(|_| all.iter().all(|rule| Tier::named(rule, tier).is_err())) {
         return Err(bad_argument(format!(
             "no rule has a tier {name:?}; leave out --tier to see them all"
@@ -39,14 +38,14 @@ pub(crate) fn run(context: &Context, target: &Target) -> Result<Report, Failure>
         let text = match labelled {
             Some((label, _)) if !has_label(rule, label) => None,
             // Only a rule with several sources takes a label.
-            Some((_, value)) if rule.uid.len() == 1 => Some(value),
+            Some((_, value)) if rule.uid_sources().len() == 1 => Some(value),
             _ => Some(text),
         };
         match text.map(|text| rules.uid(rule, Some(text))).transpose() {
             Ok(Some(uid)) => fitting.push((rule, uid)),
             unfit => {
                 first_failure = first_failure.or(unfit.err());
-                left_out.push(rule.name);
+                left_out.push(&*rule.name);
             }
         }
     }

@@ -5,10 +5,10 @@ use std::{cmp::Reverse, net::IpAddr};
 use foldhash::HashSet;
 use ipnet::IpNet;
 use ratelimit_http::{
-    FleetStatus, Limit, Policy, ProcessStatus, RuleStatus,
+    FleetStatus, Limit, ProcessStatus, RuleStatus,
     internal::{
-        Audience, RuleSummary, is_same_tier, limit_with, parse_range, policy_summary,
-        published_policy, summaries, unwrap_ipv4, with_rules,
+        Audience, PolicySettings, RuleSettings, is_same_tier, limit_with, parse_range,
+        published_policy, unwrap_ipv4,
     },
 };
 
@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub(crate) struct Rules {
-    policy: Policy,
+    policy: PolicySettings,
     /// Every published form of every rule. A file has none.
     published: Vec<RuleStatus>,
     /// No process has the command's secret, so a uid would lead to another counter than theirs.
@@ -30,7 +30,7 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub(crate) fn from_file(policy: Policy, is_literal: bool) -> Self {
+    pub(crate) fn from_file(policy: PolicySettings, is_literal: bool) -> Self {
         Self {
             policy,
             published: Vec::new(),
@@ -55,14 +55,13 @@ impl Rules {
         }
     }
 
-    pub(crate) fn policy(&self) -> &Policy {
+    pub(crate) fn policy(&self) -> &PolicySettings {
         &self.policy
     }
 
     /// The policy's own `block`.
     pub(crate) fn blocked_ranges(&self) -> impl Iterator<Item = IpNet> {
-        let ranges = policy_summary(&self.policy).block.into_iter();
-        ranges.filter_map(|text| parse_range(&text).ok())
+        self.policy.block.iter().flat_map(|text| parse_range(text))
     }
 
     /// Whether the policy's own `block` holds this address.
@@ -72,21 +71,24 @@ impl Rules {
     }
 
     /// The policy without the rules that were published only in part, which get a warning.
-    pub(crate) fn whole_rules(&self) -> Result<Policy, Failure> {
-        let (left_out, kept): (Vec<_>, Vec<_>) =
-            summaries(&self.policy).partition(|rule| rule.has_closure);
-        if kept.is_empty() && !left_out.is_empty() {
+    pub(crate) fn whole_rules(&self) -> Result<PolicySettings, Failure> {
+        let mut policy = self.policy.clone();
+        let left_out = Vec::from_iter(policy.rules.extract_if(.., |rule| rule.is_partial));
+        if policy.rules.is_empty() && !left_out.is_empty() {
             return Err(bad_argument(
                 "no rule can be replayed, since each has a closure or a condition whose values are not published; pass --policy FILE",
             ));
         }
-        for name in left_out.iter().map(|rule| rule.name) {
+        for RuleSettings { name, .. } in left_out {
             output::warning(&format!(
                 "the rule {name:?} is left out, since its closures and the values of its conditions are not published; pass --policy FILE if it is in one"
             ));
         }
-        let kept = kept.iter().map(|rule| rule.rule.clone());
-        Ok(with_rules(&self.policy, kept.collect()))
+        // A replay serves no client, so it needs no word on proxies.
+        if !policy.sees_addresses() {
+            (policy.trusted_hops, policy.client_ip_header) = (Some(0), None);
+        }
+        Ok(policy)
     }
 
     /// The limits that processes have published under a name. There are several during a deploy, or
@@ -96,12 +98,12 @@ impl Rules {
         limits.filter(move |limit| limit.name() == name)
     }
 
-    pub(crate) fn find(&self, name: &str) -> Result<RuleSummary<'_>, Failure> {
-        let rules = || summaries(&self.policy);
+    pub(crate) fn find(&self, name: &str) -> Result<&RuleSettings, Failure> {
+        let rules = || self.policy.rules.iter();
         let rule = rules().find(|rule| rule.name == name);
         let rule = rule.or_else(|| rules().find(|rule| rule.name.eq_ignore_ascii_case(name)));
         rule.ok_or_else(|| {
-            let names = listed(rules().map(|rule| rule.name));
+            let names = listed(rules().map(|rule| &rule.name));
             bad_argument(format!(
                 "the policy has no rule named {name:?}; it has {names}"
             ))
@@ -109,7 +111,7 @@ impl Rules {
     }
 
     /// Reads the argument UID, which may be a handle.
-    pub(crate) fn uid(&self, rule: &RuleSummary<'_>, text: Option<&str>) -> Result<Uid, Failure> {
+    pub(crate) fn uid(&self, rule: &RuleSettings, text: Option<&str>) -> Result<Uid, Failure> {
         match text.and_then(|text| uid::as_handle(text, self.is_literal)) {
             Some(handle) => Ok(Uid::Handle(handle)),
             None if self.has_wrong_secret => Err(bad_argument(
@@ -130,7 +132,7 @@ pub(crate) struct Tier {
 
 impl Tier {
     /// The tier of this name, or the rule's own quota if it lists none such.
-    pub(crate) fn of(rule: &RuleSummary<'_>, name: Option<&str>) -> Result<Self, Failure> {
+    pub(crate) fn of(rule: &RuleSettings, name: Option<&str>) -> Result<Self, Failure> {
         let mut tiers = rule.tiers.iter();
         let tier = name.and_then(|name| tiers.find(|(own, _)| is_same_tier(own, name)));
         let (name, quota) = tier.cloned().unzip();
@@ -138,7 +140,7 @@ impl Tier {
         let mut options = rule.options.clone();
         options.audience = Audience::of(name.as_deref());
         let quota = quota.flatten().unwrap_or_else(|| rule.quota.clone());
-        let limit = limit_with(rule.name, quota, options);
+        let limit = limit_with(&rule.name, quota, options);
         Ok(Self {
             name,
             limit: limit.map_err(|error| Exit::BadFile.because(error))?,
@@ -147,7 +149,7 @@ impl Tier {
     }
 
     /// The same for the value of `--tier`, which the rule must list.
-    pub(crate) fn named(rule: &RuleSummary<'_>, name: Option<&str>) -> Result<Self, Failure> {
+    pub(crate) fn named(rule: &RuleSettings, name: Option<&str>) -> Result<Self, Failure> {
         match (Self::of(rule, name)?, name) {
             (Self { name: None, .. }, Some(name)) => Err(bad_argument(format!(
                 "{:?} has no tier {name:?}; it has {}, and any other tier gets its own quota",

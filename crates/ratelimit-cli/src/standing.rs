@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use ratelimit_http::{Algorithm, Limiter, Override, UidHandle, Verdict, internal::RuleSummary};
+use ratelimit_http::{Algorithm, Limiter, Override, UidHandle, Verdict, internal::RuleSettings};
 use serde::Serialize;
 use serde_json::json;
 
@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(crate) struct Standing<'a> {
-    rule: &'a RuleSummary<'a>,
+    rule: &'a RuleSettings,
     uid: &'a Uid,
     handle: UidHandle,
     overridden: Option<&'a Override>,
@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
 
     pub(crate) async fn read(
         &'a self,
-        rule: &'a RuleSummary<'a>,
+        rule: &'a RuleSettings,
         uid: &'a Uid,
         tier: Option<&str>,
     ) -> Result<Standing<'a>, Failure> {
@@ -96,12 +96,12 @@ impl<'a> Reader<'a> {
     }
 
     /// The rule's own quota, its tiers, and any other quota that a process has published for it.
-    fn every_tier(&self, rule: &RuleSummary<'_>) -> Result<Vec<Tier>, Failure> {
+    fn every_tier(&self, rule: &RuleSettings) -> Result<Vec<Tier>, Failure> {
         let mut all = vec![Tier::of(rule, None)?];
-        for (tier, _) in rule.tiers {
+        for (tier, _) in &rule.tiers {
             all.push(Tier::of(rule, Some(tier))?);
         }
-        for limit in self.rules.published_limits(rule.name) {
+        for limit in self.rules.published_limits(&rule.name) {
             if all.iter().all(|known| known.limit.quota() != limit.quota()) {
                 all.push(Tier {
                     name: None,
@@ -160,7 +160,7 @@ impl Standing<'_> {
         let source = self.uid.named().map(|named| &named.source);
         let time_left = self.overridden.map(Override::time_left);
         let mut report = Report::new(json!(overall));
-        report.set("rule", rule.name);
+        report.set("rule", &rule.name);
         report.set("uid", self.uid.to_string());
         report.set("handle", self.handle.to_string());
         report.set("source", source);
@@ -188,7 +188,7 @@ impl Standing<'_> {
         };
         let lasting = |left| format!("for {}, whatever the tier", text::lasting(left));
         let lines = [
-            ("rule", Some(rule.name.into())),
+            ("rule", Some(rule.name.clone())),
             ("uid", source.map(|by| format!("{} (by {by})", self.uid))),
             ("handle", Some(self.handle.to_string())),
             ("tier", overall.tier),
@@ -217,7 +217,7 @@ impl Standing<'_> {
             None if self.balances.iter().any(|one| one.tier.is_some()) => "(any other)",
             None => "",
         };
-        let names = Row::default().text("RULE", self.rule.name);
+        let names = Row::default().text("RULE", &self.rule.name);
         let mut names = are_named.then(|| names.text("UID", self.uid.to_string()));
         let row = |one: &Balance| {
             (names.take().unwrap_or_default())

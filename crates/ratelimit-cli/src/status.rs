@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeMap, time::SystemTime};
 
-use ratelimit_http::{
-    ProcessStatus,
-    internal::{published_policy, summaries},
-};
+use ratelimit_http::{ProcessStatus, internal::published_policy};
 use serde_json::json;
 
 use crate::{
@@ -44,8 +41,8 @@ pub(crate) fn run(context: &Context) -> Result<Report, Failure> {
 
     let mut rules = Vec::new();
     for status in fleet.rules() {
-        for rule in summaries(&published_policy(&[status])) {
-            let start = Row::default().field("RULE", "name", rule.name);
+        for rule in published_policy(&[status]).rules {
+            let start = Row::default().field("RULE", "name", &rule.name);
             let start = start.field("PROCESSES", "processes", status.processes());
             rules.push(check::rule_rows(start, &rule, false));
         }

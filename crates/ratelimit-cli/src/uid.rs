@@ -4,7 +4,7 @@ use std::{fmt, sync::Once};
 
 use ratelimit_http::{
     Limiter, UidHandle,
-    internal::{NamedUid, RuleSummary, UidRef},
+    internal::{Condition, NamedUid, RuleSettings, UidRef},
 };
 
 use crate::output;
@@ -68,12 +68,18 @@ pub(crate) fn as_handle(text: &str, is_literal: bool) -> Option<UidHandle> {
 }
 
 /// The rule's uid, such as `caller or ip+route`.
-pub(crate) fn describe(rule: &RuleSummary<'_>) -> String {
-    let labels: Vec<_> = rule.uid.iter().map(|sources| sources.join("+")).collect();
-    labels.join(" or ")
+pub(crate) fn describe(rule: &RuleSettings) -> String {
+    rule.uid.to_string()
 }
 
 /// Whether one of the rule's alternatives has this label, such as `ip+route`.
-pub(crate) fn has_label(rule: &RuleSummary<'_>, label: &str) -> bool {
-    rule.uid.iter().any(|sources| sources.join("+") == label)
+pub(crate) fn has_label(rule: &RuleSettings, label: &str) -> bool {
+    rule.uid_sources()
+        .iter()
+        .any(|sources| sources.join("+") == label)
+}
+
+/// The source of each condition, as a file spells it.
+pub(crate) fn sources(conditions: &[Condition]) -> Vec<String> {
+    Vec::from_iter(conditions.iter().map(|one| one.source.to_string()))
 }

@@ -1,5 +1,5 @@
 use std::sync::{
-    PoisonError, RwLock,
+    OnceLock,
     atomic::{AtomicU32, Ordering::Relaxed},
 };
 
@@ -15,7 +15,7 @@ const MAX_UNKNOWN_RULES: usize = 16;
 pub(crate) struct CallerWarnings {
     caller: NeverSeen,
     with_credentials: AtomicU32,
-    unknown_rules: RwLock<Vec<String>>,
+    unknown_rules: [OnceLock<String>; MAX_UNKNOWN_RULES],
 }
 
 impl CallerWarnings {
@@ -46,22 +46,15 @@ impl CallerWarnings {
 
     /// Notes a caller's own quota for a rule that the policy does not have.
     pub(crate) fn unknown_rule(&self, rule: &str) {
-        let is_new = |logged: &[String]| {
-            logged.len() < MAX_UNKNOWN_RULES && !logged.iter().any(|name| name == rule)
-        };
-        let logged = &self.unknown_rules;
-        if !is_new(&logged.read().unwrap_or_else(PoisonError::into_inner)) {
-            return;
-        }
-        let mut logged = logged.write().unwrap_or_else(PoisonError::into_inner);
-        if is_new(&logged) {
-            logged.push(rule.into());
-            drop(logged);
+        let log = || {
             tracing::warn!(
                 target: "ratelimit_redis",
                 ?rule,
                 "a caller has its own quota for a rule that this policy lacks; unless another layer has that rule, correct the name in `Caller::quota`"
             );
-        }
+            rule.to_owned()
+        };
+        // A name that no place holds takes the first free one.
+        _ = (self.unknown_rules.iter()).any(|place| place.get_or_init(log) == rule);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ratelimit_redis::{
     Change, Error, Limit, Quota, UidOrHandle,
-    internal::{Operator, Setting, Subject, UidRef, invalid, limit_options},
+    internal::{Operator, Setting, Subject, UidRef, invalid},
 };
 
 use crate::{Gate, client_ip::Trust, gate::no_such_rule};
@@ -146,10 +146,7 @@ impl Gate {
     }
 
     fn caller(&self, id: UidRef<'_>) -> Result<Subject, Error> {
-        let policy = self.0.policy.load();
-        let mut rules = policy.rules.iter();
-        let is_revealed =
-            rules.any(|rule| limit_options(&rule.limit).reveal_uids && rule.uid.has_caller());
+        let is_revealed = self.0.policy.load().reveals_callers;
         self.operator().caller(id, is_revealed)
     }
 

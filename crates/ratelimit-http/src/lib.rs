@@ -36,7 +36,6 @@ mod rule;
 mod select;
 mod settings;
 mod snapshots;
-mod summary;
 mod test_request;
 mod uid;
 mod usages;
@@ -63,17 +62,14 @@ pub mod internal {
         admission::missing_admission,
         admit::{Admitting, Deciding, admit},
         client_ip::parse_address,
-        compile::{Warning, check_policy as warnings},
+        compile::{Warning, check_policy},
         guard::ResponseGuard,
-        published::{published_http, published_policy},
+        published::{published_policy, shared_settings},
         response::{
             ResponseHeaders, is_grpc_call, status_number, write_grpc, write_problem,
             write_rejection_headers,
         },
-        settings::{Condition, HttpSettings, RuleSettings},
-        summary::{
-            PolicySummary, RuleSummary, policy_summary, sees_addresses, summaries, with_rules,
-        },
+        settings::{Condition, PolicySettings, RuleSettings},
         test_request::admit_for_test,
         uid::{NamedUid, is_same_tier},
         usages::usages,

@@ -1,13 +1,8 @@
 use std::sync::Arc;
 
-use ratelimit_redis::{ConfigError, internal::config_error};
+use ratelimit_redis::internal::Settings;
 
-use crate::{
-    HeaderStyle, Rule,
-    policy_file::PolicyFile,
-    rule::owned,
-    settings::{HttpSettings, RuleSettings},
-};
+use crate::{HeaderStyle, Rule, policy_file::PolicyFile, rule::owned, settings::PolicySettings};
 
 /// A set of rules, and the settings that they share.
 ///
@@ -29,38 +24,36 @@ use crate::{
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Policy {
-    // These two hold only what code has said, so that a reload can keep it.
-    pub(crate) rules: Vec<RuleSettings>,
-    pub(crate) http: HttpSettings,
+    /// What code has said. It is kept apart so that a reload can keep it.
+    pub(crate) code: PolicySettings,
     pub(crate) file: Option<Arc<PolicyFile>>,
 }
 
 impl Policy {
     /// Makes a policy. Its rules' names must differ by more than case.
     pub fn new(rules: impl IntoIterator<Item = Rule>) -> Self {
-        Self {
+        Self::from(PolicySettings {
             rules: rules.into_iter().map(|rule| rule.0).collect(),
-            http: HttpSettings::default(),
-            file: None,
-        }
+            ..PolicySettings::default()
+        })
     }
 
     /// Adds a rule, as to a policy that came from a file. A reload keeps what code has added.
     pub fn rule(mut self, rule: Rule) -> Self {
-        self.rules.push(rule.0);
+        self.code.rules.push(rule.0);
         self
     }
 
     /// Sets which headers tell clients about their limits.
     pub fn headers(mut self, style: HeaderStyle) -> Self {
-        self.http.headers = Some(style);
+        self.code.headers = Some(style);
         self
     }
 
     /// Believes the [forwarding header](Self::client_ip_header) from peers at these addresses or in
     /// these ranges. The client is the rightmost address in it that is not trusted.
     pub fn trusted_proxies(mut self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.http.trusted_proxies.extend(owned(ranges));
+        self.code.trusted_proxies.extend(owned(ranges));
         self
     }
 
@@ -72,51 +65,45 @@ impl Policy {
     /// Above 0 any peer is believed, so the server must be reachable through those proxies only. Use this
     /// or [`trusted_proxies`](Self::trusted_proxies), not both.
     pub fn trusted_hops(mut self, hops: u8) -> Self {
-        self.http.trusted_hops = Some(hops);
+        self.code.trusted_hops = Some(hops);
         self
     }
 
     /// Sets the one header in which trusted proxies name the client: `x-forwarded-for` (the
     /// default), `forwarded`, or a CDN's own, such as `cf-connecting-ip`.
     pub fn client_ip_header(mut self, name: impl AsRef<str>) -> Self {
-        self.http.client_ip_header = Some(name.as_ref().to_owned());
+        self.code.client_ip_header = Some(name.as_ref().to_owned());
         self
     }
 
     /// Answers 403 to clients at these addresses or in these ranges, even if they are
     /// [exempt](Self::exempt), on every route that is not [excepted](Self::except).
     pub fn block(mut self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.http.block.extend(owned(ranges));
+        self.code.block.extend(owned(ranges));
         self
     }
 
     /// Keeps every rule from clients at these addresses or in these ranges.
     pub fn exempt(mut self, ranges: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.http.exempt.extend(owned(ranges));
+        self.code.exempt.extend(owned(ranges));
         self
     }
 
     /// Keeps every rule from these routes, when they are spelled as written here.
     pub fn except(mut self, routes: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.http.except.extend(owned(routes));
+        self.code.except.extend(owned(routes));
         self
     }
 
-    /// The file's rules, and then the code's.
+    /// What the file says, joined with what code says.
     #[doc(hidden)]
-    pub fn rules(&self) -> impl Iterator<Item = &RuleSettings> {
-        let from_file = self.file.iter().flat_map(|file| &file.rules);
-        from_file.chain(&self.rules)
-    }
-
-    /// The file's shared settings, joined with the code's.
-    #[doc(hidden)]
-    pub fn http(&self) -> HttpSettings {
-        let code = self.http.clone();
-        let Some(file) = self.file.as_ref().map(|file| file.http.clone()) else {
+    pub fn settings(&self) -> PolicySettings {
+        let code = self.code.clone();
+        let Some(file) = self.file.as_ref().map(|file| file.settings.clone()) else {
             return code;
         };
-        HttpSettings {
+        PolicySettings {
+            rules: [file.rules, code.rules].concat(),
             headers: code.headers.or(file.headers),
             trusted_proxies: [file.trusted_proxies, code.trusted_proxies].concat(),
             trusted_hops: code.trusted_hops.or(file.trusted_hops),
@@ -127,42 +114,17 @@ impl Policy {
         }
     }
 
-    /// The prefix in its file's `[store]`.
+    /// Its file's `[store]` table, over a limiter's defaults.
     #[doc(hidden)]
-    pub fn prefix(&self) -> Option<&str> {
-        self.file.as_ref()?.store.prefix.as_deref()
+    pub fn store_settings(&self) -> Option<&Settings> {
+        Some(&self.file.as_ref()?.store)
     }
+}
 
-    /// Its shared settings around other rules, for a gate that serves no client. That needs no word on
-    /// proxies, and leaves the limiter as it is.
-    #[doc(hidden)]
-    pub fn with_rules(&self, rules: impl IntoIterator<Item = RuleSettings>) -> Self {
-        let mut http = self.http();
-        if !http.sees_addresses() {
-            (http.trusted_hops, http.client_ip_header) = (Some(0), None);
-        }
-        Self {
-            rules: rules.into_iter().collect(),
-            http,
-            file: None,
-        }
-    }
-
-    /// Fails if it goes by addresses that it cannot know.
-    pub(crate) fn check_proxies(&self) -> Result<(), ConfigError> {
-        let http = self.http();
-        let user = match self.rules().find(|rule| rule.goes_by_address()) {
-            _ if http.sees_addresses() => return Ok(()),
-            Some(rule) => format!("the rule {:?}", rule.name),
-            None if !http.block.is_empty() => "`block`".into(),
-            None if !http.exempt.is_empty() => "`exempt`".into(),
-            None => return Ok(()),
-        };
-        Err(config_error(format!(
-            "{user} goes by the client's address, and behind a proxy all clients would count as one; say what stands in front of the server, with a method of `Policy` or a key under [http]: \
-             `trusted_hops = 0` if clients connect directly, `trusted_hops = 1` if a proxy adds one address to x-forwarded-for, \
-             or `trusted_proxies = [\"10.0.0.0/8\"]` if you know the proxies' addresses. In code that is `Policy::new(rules).trusted_hops(0)`. docs/clients.md lists the common platforms"
-        )))
+#[doc(hidden)]
+impl From<PolicySettings> for Policy {
+    fn from(code: PolicySettings) -> Self {
+        Self { code, file: None }
     }
 }
 

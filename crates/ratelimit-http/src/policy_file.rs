@@ -7,16 +7,12 @@ use ratelimit_redis::{
     internal::{Internals, Settings, config_error, describe_span},
 };
 
-use crate::{
-    Policy,
-    settings::{HttpSettings, RuleSettings},
-};
+use crate::settings::PolicySettings;
 
 #[derive(Debug)]
 #[cfg_attr(not(feature = "policy-file"), allow(dead_code))]
 pub(crate) struct PolicyFile {
-    pub(crate) rules: Vec<RuleSettings>,
-    pub(crate) http: HttpSettings,
+    pub(crate) settings: PolicySettings,
     /// The `[store]` table over a limiter's defaults.
     pub(crate) store: Settings,
     /// The keys that the table has.
@@ -37,7 +33,7 @@ impl PolicyFile {
     /// have changed since the gate's `first` file, but that a running limiter cannot take.
     pub(crate) fn compare(
         &self,
-        code: &Policy,
+        code: &PolicySettings,
         limiter: &Limiter,
         first: Option<&Self>,
         made_at: &Location<'_>,
@@ -73,16 +69,16 @@ impl PolicyFile {
     }
 
     /// The rules that code has added again, and the shared settings to which it gives another value.
-    fn conflicts(&self, code: &Policy) -> Vec<Difference> {
+    fn conflicts(&self, code: &PolicySettings) -> Vec<Difference> {
         let mut conflicts = Vec::new();
         for added in &code.rules {
-            let mut rules = self.rules.iter();
+            let mut rules = self.settings.rules.iter();
             if let Some(own) = rules.find(|own| own.name.eq_ignore_ascii_case(&added.name)) {
                 let what = format!("the rule {:?}", own.name);
                 conflicts.push(Difference::new(what, &own.quota, &added.quota));
             }
         }
-        let [in_file, in_code] = [&self.http, &code.http].map(|http| {
+        let [in_file, in_code] = [&self.settings, code].map(|http| {
             let header = (http.client_ip_header.as_ref()).map(|name| name.to_ascii_lowercase());
             [
                 ("headers", http.headers.map(|style| format!("{style:?}"))),

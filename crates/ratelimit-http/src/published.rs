@@ -3,29 +3,21 @@
 use std::sync::Arc;
 
 use ratelimit_redis::{Limiter, RuleStatus, internal::Publication};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
 use crate::{
-    Policy, Uid,
-    settings::{HttpSettings, RuleSettings},
+    Uid,
+    settings::{PolicySettings, RuleSettings},
     uid::Source,
 };
 
-#[derive(Serialize)]
-struct Document {
-    rules: Vec<RuleSettings>,
-    #[serde(flatten)]
-    http: HttpSettings,
-}
-
-pub(crate) fn publish(policy: &Policy, limiter: &Limiter) -> Publication {
-    let rules = policy.rules().cloned().map(without_secrets).collect();
-    let http = policy.http();
-    Publication::new(limiter, &Document { rules, http })
+pub(crate) fn publish(mut policy: PolicySettings, limiter: &Limiter) -> Publication {
+    policy.rules.iter_mut().for_each(withhold);
+    Publication::new(limiter, &policy)
 }
 
 /// Closures cannot be published, and the values of most conditions may be secrets.
-fn without_secrets(mut rule: RuleSettings) -> RuleSettings {
+fn withhold(rule: &mut RuleSettings) {
     rule.is_partial |= !rule.predicates.is_empty() || rule.cost_with.is_some();
     for condition in rule.when.iter_mut().chain(&mut rule.unless) {
         let source = condition.source.single_source();
@@ -34,28 +26,26 @@ fn without_secrets(mut rule: RuleSettings) -> RuleSettings {
             (condition.is_secret, rule.is_partial) = (true, true);
         }
     }
-    rule
 }
 
 /// A policy of these rules, with the shared settings of the first. It leaves out a rule that this
 /// version cannot read.
-pub fn published_policy(rules: &[&RuleStatus]) -> Policy {
+pub fn published_policy(rules: &[&RuleStatus]) -> PolicySettings {
     let is_sound =
         |rule: &RuleSettings| rule.ipv4_prefix <= Some(32) && rule.ipv6_prefix <= Some(128);
     let documents = rules.iter().map(|rule| Publication::read(rule));
     let read = documents.flat_map(|[rule, _]| RuleSettings::deserialize(rule));
-    let http = rules.first().and_then(|rule| published_http(rule));
-    Policy {
+    let shared = rules.first().and_then(|rule| shared_settings(rule));
+    PolicySettings {
         rules: read.filter(is_sound).collect(),
-        http: http.unwrap_or_default(),
-        file: None,
+        ..shared.unwrap_or_default()
     }
 }
 
-/// The shared settings of the gate that has this rule. A limit of the direct API has no gate.
-pub fn published_http(rule: &RuleStatus) -> Option<HttpSettings> {
+/// The policy that has this rule, without its rules. A limit of the direct API has none.
+pub fn shared_settings(rule: &RuleStatus) -> Option<PolicySettings> {
     let [_, shared] = Publication::read(rule);
-    HttpSettings::deserialize(shared).ok()
+    PolicySettings::deserialize(shared).ok()
 }
 
 /// Like a file's spelling, but a closure is `custom`, and finds nothing once it is read back.

@@ -5,7 +5,10 @@
 
 use std::{fmt, sync::Arc};
 
-use ratelimit_redis::{Quota, internal::LimitOptions};
+use ratelimit_redis::{
+    ConfigError, Quota,
+    internal::{LimitOptions, config_error},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -63,9 +66,12 @@ pub struct Condition {
     pub(crate) is_secret: bool,
 }
 
-/// The settings that a policy's rules share: a file's `[http]` table.
+/// The settings of a [`Policy`](crate::Policy): a file's rules and its `[http]` table.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct HttpSettings {
+pub struct PolicySettings {
+    /// They are read back one by one.
+    #[serde(skip_deserializing)]
+    pub rules: Vec<RuleSettings>,
     #[serde(skip)]
     pub headers: Option<HeaderStyle>,
     pub trusted_proxies: Vec<String>,
@@ -148,7 +154,7 @@ impl RuleSettings {
         UidReader::new(&self.uid, format)
     }
 
-    pub(crate) fn conditions(&self) -> impl Iterator<Item = &Condition> {
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
         self.when.iter().chain(&self.unless)
     }
 
@@ -185,15 +191,37 @@ impl Condition {
     }
 }
 
-impl HttpSettings {
+impl PolicySettings {
     /// Whether it says what stands in front of the server. Until it does, no address is known.
     pub fn sees_addresses(&self) -> bool {
         self.trusted_hops.is_some() || !self.trusted_proxies.is_empty()
+    }
+
+    /// Whether it or a rule exempts or blocks any address.
+    pub fn has_ranges(&self) -> bool {
+        let mut rules = self.rules.iter();
+        !self.exempt.is_empty() || !self.block.is_empty() || rules.any(|one| !one.exempt.is_empty())
     }
 
     /// The header in which proxies name the client, in lower case.
     pub fn forwarding_header(&self) -> String {
         let name = self.client_ip_header.as_deref();
         name.unwrap_or("x-forwarded-for").to_ascii_lowercase()
+    }
+
+    /// Fails if it goes by addresses that it cannot know.
+    pub(crate) fn check_proxies(&self) -> Result<(), ConfigError> {
+        let user = match self.rules.iter().find(|rule| rule.goes_by_address()) {
+            _ if self.sees_addresses() => return Ok(()),
+            Some(rule) => format!("the rule {:?}", rule.name),
+            None if !self.block.is_empty() => "`block`".into(),
+            None if !self.exempt.is_empty() => "`exempt`".into(),
+            None => return Ok(()),
+        };
+        Err(config_error(format!(
+            "{user} goes by the client's address, and behind a proxy all clients would count as one; say what stands in front of the server, with a method of `Policy` or a key under [http]: \
+             `trusted_hops = 0` if clients connect directly, `trusted_hops = 1` if a proxy adds one address to x-forwarded-for, \
+             or `trusted_proxies = [\"10.0.0.0/8\"]` if you know the proxies' addresses. In code that is `Policy::new(rules).trusted_hops(0)`. docs/clients.md lists the common platforms"
+        )))
     }
 }

@@ -121,7 +121,7 @@ impl Stack {
 /// The policy for a server with no proxy, unless it says that there is one.
 pub(crate) fn direct(policy: impl Into<Policy>) -> Policy {
     let policy = policy.into();
-    if ratelimit_http::internal::policy_summary(&policy).sees_addresses {
+    if policy.settings().sees_addresses() {
         policy
     } else {
         policy.trusted_hops(0)

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use ratelimit_http::{
     FleetStatus, UidHandle, UidOrHandle,
-    internal::{Operator, Setting, Subject, parse_range, sees_addresses, summaries},
+    internal::{Operator, Setting, Subject, parse_range, shared_settings},
 };
 use serde_json::json;
 
@@ -106,7 +106,13 @@ fn change(
         let id = given.as_ref().map_or(caller.as_uid(), UidOrHandle::as_uid);
         let handle = given.unwrap_or_else(|| limiter.handle(caller));
         // With no file and no server running, no rule says that ids may be shown.
-        let reveals = |rules: Rules| summaries(rules.policy()).any(|rule| rule.reveals_callers());
+        let reveals = |rules: Rules| {
+            rules
+                .policy()
+                .rules
+                .iter()
+                .any(|rule| rule.reveals_callers())
+        };
         let subject = Operator(limiter).caller(id, context.rules().is_ok_and(reveals));
         let json = json!({ "caller": caller, "handle": handle.to_string() });
         (json, format!("caller {caller}"), subject)
@@ -128,7 +134,7 @@ fn check_addresses_are_seen(context: &Context) -> Result<(), Failure> {
     let gates = fleet
         .iter()
         .flat_map(FleetStatus::rules)
-        .filter_map(sees_addresses);
+        .filter_map(|rule| Some(shared_settings(rule)?.sees_addresses()));
     if gates.max() == Some(false) {
         return Err(bad_argument(
             "the servers cannot tell a client's address, so a block would stop nobody; set trusted_hops or trusted_proxies in their policy, or use --caller",

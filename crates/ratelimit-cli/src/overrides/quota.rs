@@ -115,8 +115,8 @@ fn to_set(context: &Context, options: &Options) -> Result<(Limit, Option<Uid>), 
     let rule = rules.find(&options.rule)?;
     let uid = match (options.uid.as_deref(), &options.quota) {
         _ if options.all => None,
-        (uid, Some(_)) => Some(rules.uid(&rule, uid)?),
-        (Some(_), None) if uid::has_label(&rule, "global") => Some(rules.uid(&rule, None)?),
+        (uid, Some(_)) => Some(rules.uid(rule, uid)?),
+        (Some(_), None) if uid::has_label(rule, "global") => Some(rules.uid(rule, None)?),
         _ => {
             return Err(bad_argument(format!(
                 "give a UID and then its QUOTA, such as {:?}, unlimited or 0; or pass --clear",
@@ -124,7 +124,7 @@ fn to_set(context: &Context, options: &Options) -> Result<(Limit, Option<Uid>), 
             )));
         }
     };
-    Ok((Tier::named(&rule, options.tier.as_deref())?.limit, uid))
+    Ok((Tier::named(rule, options.tier.as_deref())?.limit, uid))
 }
 
 /// An override outlives its rule and its tier, and `overrides` then gives all that is needed to end it.
@@ -136,8 +136,8 @@ fn to_clear(context: &Context, options: &Options) -> Result<(Limit, Option<Uid>)
                 "; if the rule is gone, give the handle that `overrides` lists in place of the uid";
             failure
         })?;
-        let uid = (!options.all).then(|| rules.uid(&rule, text)).transpose()?;
-        Ok((Tier::of(&rule, None)?.limit, uid))
+        let uid = (!options.all).then(|| rules.uid(rule, text)).transpose()?;
+        Ok((Tier::of(rule, None)?.limit, uid))
     });
     by_rule.or_else(|failure| {
         let handle = text.and_then(|text| uid::as_handle(text, context.is_literal()));

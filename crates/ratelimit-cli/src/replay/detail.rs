@@ -1,9 +1,6 @@
 //! The optional parts of a request, each named by its variable in `--format`.
 
-use ratelimit_http::{
-    Policy,
-    internal::{policy_summary, summaries},
-};
+use ratelimit_http::internal::PolicySettings;
 
 pub(super) const FORWARDED_FOR: &str = "http_x_forwarded_for";
 pub(super) const HOST: &str = "http_host";
@@ -39,13 +36,14 @@ pub(super) struct Details {
 }
 
 impl Details {
-    pub(super) fn needed_by(policy: &Policy) -> Self {
+    pub(super) fn needed_by(policy: &PolicySettings) -> Self {
         let (mut names, mut needs_address) = (Vec::new(), false);
-        for rule in summaries(policy) {
+        for rule in &policy.rules {
             let has_ip = |sources: &Vec<String>| sources.iter().any(|source| source == "ip");
-            needs_address |= rule.uid.iter().all(has_ip);
-            let sources = rule.uid.iter().chain([&rule.when, &rule.unless]).flatten();
-            names.extend(sources.filter_map(|source| for_source(source)));
+            needs_address |= rule.uid_sources().iter().all(has_ip);
+            let sources = rule.uid_sources().into_iter().flatten();
+            let sources = sources.chain(rule.conditions().map(|one| one.source.to_string()));
+            names.extend(sources.filter_map(|source| for_source(&source)));
             if !rule.tiers.is_empty() {
                 names.extend([CALLER.into(), TIER.into()]);
             }
@@ -53,7 +51,7 @@ impl Details {
         names.sort();
         names.dedup();
         let read_by_rules = names.len();
-        let forwarded = for_header(&policy_summary(policy).client_ip_header);
+        let forwarded = for_header(&policy.forwarding_header());
         for name in [forwarded.clone(), FORWARDED_FOR.into()] {
             if !names.contains(&name) {
                 names.push(name);

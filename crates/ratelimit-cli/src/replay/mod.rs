@@ -22,7 +22,7 @@ mod waiting;
 
 use std::path::PathBuf;
 
-use ratelimit_http::Policy;
+use ratelimit_http::internal::PolicySettings;
 
 use self::{
     detail::Details, entry::Entry, format::Format, input::Survey, plan::Plan, sort::Sorter,
@@ -67,7 +67,7 @@ pub(crate) fn run(context: &Context, options: &Options) -> Result<Report, Failur
 
 /// The logs' requests in the order of their times, with what one policy reads of them.
 struct Replay<'a> {
-    policy: &'a Policy,
+    policy: &'a PolicySettings,
     options: &'a Options,
     details: Details,
     entries: Sorter<Entry>,
@@ -76,7 +76,7 @@ struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    fn read(policy: &'a Policy, options: &'a Options) -> Result<Self, Failure> {
+    fn read(policy: &'a PolicySettings, options: &'a Options) -> Result<Self, Failure> {
         let (details, format) = (Details::needed_by(policy), options.format.as_ref());
         if let Some(format) = format {
             format.check(&details).map_err(bad_argument)?;

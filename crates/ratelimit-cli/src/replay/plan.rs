@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ratelimit_http::{
-    Algorithm, IfMissing, Limiter, Policy, Quota, Rule,
-    internal::{RuleSummary, policy_summary, summaries},
+    Algorithm, IfMissing, Limiter, Quota,
+    internal::{PolicySettings, RuleSettings},
 };
 use serde::Serialize;
 
@@ -31,7 +31,9 @@ pub(super) struct Plan<'a> {
 }
 
 pub(super) struct ReplayedRule<'a> {
-    pub(super) rule: RuleSummary<'a>,
+    pub(super) rule: &'a RuleSettings,
+    /// Those of each alternative of its uid.
+    sources: Vec<Vec<String>>,
     counts_by_ip: bool,
     /// Its uid is a field that a log may leave blank.
     is_optional: bool,
@@ -44,8 +46,8 @@ pub(super) struct LeftOut {
 }
 
 impl LeftOut {
-    pub(super) fn new(rule: &RuleSummary<'_>, reason: impl Into<String>) -> Self {
-        let (name, reason) = (rule.name.into(), reason.into());
+    pub(super) fn new(rule: &RuleSettings, reason: impl Into<String>) -> Self {
+        let (name, reason) = (rule.name.clone(), reason.into());
         Self { name, reason }
     }
 
@@ -55,26 +57,27 @@ impl LeftOut {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(policy: &'a Policy, survey: &Survey) -> Self {
+    pub(super) fn new(policy: &'a PolicySettings, survey: &Survey) -> Self {
         let mut plan = Self {
             rules: Vec::new(),
             left_out: Vec::new(),
-            reads_addresses: policy_summary(policy).has_ranges,
+            reads_addresses: policy.has_ranges(),
         };
-        for rule in summaries(policy) {
-            if let Some(reason) = reason_to_leave_out(&rule, survey) {
-                plan.left_out.push(LeftOut::new(&rule, reason));
+        for rule in &policy.rules {
+            if let Some(reason) = reason_to_leave_out(rule, survey) {
+                plan.left_out.push(LeftOut::new(rule, reason));
                 continue;
             }
-            let sources = || rule.uid.iter().flatten();
+            let uid = rule.uid_sources();
+            let sources = || uid.iter().flatten();
             let is_always_there = |source: &String| matches!(&**source, "ip" | "global" | "route");
-            let has_fallback = rule.uid.iter().any(|uid| uid.iter().all(is_always_there));
+            let has_fallback = uid.iter().any(|uid| uid.iter().all(is_always_there));
             let has_detail = sources().any(|source| detail::for_source(source).is_some());
             let counts_by_ip = sources().any(|source| source == "ip");
-            let mut conditions = rule.when.iter().chain(&rule.unless);
-            plan.reads_addresses |= counts_by_ip || conditions.any(|source| source == "ip");
+            plan.reads_addresses |= rule.goes_by_address();
             plan.rules.push(ReplayedRule {
                 rule,
+                sources: uid,
                 counts_by_ip,
                 is_optional: has_detail && !has_fallback,
             });
@@ -84,13 +87,13 @@ impl<'a> Plan<'a> {
 
     /// How the replay of a rule differed from a server.
     pub(super) fn notes(&self, index: usize, tally: &Tally, survey: &Survey) -> Vec<String> {
-        let (rule, counts) = (&self.rules[index].rule, &tally.rules[index]);
-        let mut notes = Vec::new();
+        let (rule, counts) = (self.rules[index].rule, &tally.rules[index]);
+        let (sources, mut notes) = (self.rules[index].sources.concat(), Vec::new());
         let mut note = |note: &str| notes.push(note.to_owned());
-        if let Some(lack) = survey.lacks(rule.uid.iter().flatten()) {
+        if let Some(lack) = survey.lacks(&sources) {
             note(&(lack + ", so the other sources gave the uid"));
         }
-        if let Some(lack) = survey.lacks(&rule.unless) {
+        if let Some(lack) = survey.lacks(&uid::sources(&rule.unless)) {
             note(&(lack + ", so it also counted the requests that its `unless` would leave out"));
         }
         if !rule.tiers.is_empty() && !survey.has_detail(TIER) {
@@ -102,7 +105,8 @@ impl<'a> Plan<'a> {
                 );
             }
         }
-        if rule.reads_status && survey.without_status > 0 {
+        let reads_status = rule.count_status.is_some() || rule.refund_status.is_some();
+        if reads_status && survey.without_status > 0 {
             let requests = counted(survey.without_status, "request");
             note(&format!(
                 "the log has no status for {requests}, so none of those was refunded"
@@ -116,7 +120,7 @@ impl<'a> Plan<'a> {
         if rule.quota.lent() > 0 {
             note("a replay does not follow how long requests took, so its floor was always free");
         }
-        if rule.routes.is_empty() && rule.uid.iter().flatten().any(|source| source == "route") {
+        if rule.routes.is_none() && sources.iter().any(|source| source == "route") {
             note(
                 "a log has no route templates and the rule lists none, so all requests were one route",
             );
@@ -137,22 +141,24 @@ impl ReplayedRule<'_> {
     pub(super) fn label(&self) -> String {
         match self.rule.options.shadow {
             true => format!("{} (shadow)", self.rule.name),
-            false => self.rule.name.into(),
+            false => self.rule.name.clone(),
         }
     }
 
-    /// Fits a form of this rule to a log, where a blank does not show that the server found nothing.
-    pub(super) fn adapt(&self, rule: Rule) -> Rule {
-        match self.is_optional || self.counts_by_ip {
-            true => rule.if_missing(IfMissing::Skip),
-            false => rule,
+    /// The rule under `quota`, for a log, where a blank does not show that the server found nothing.
+    pub(super) fn adapt(&self, quota: Quota) -> RuleSettings {
+        let mut rule = self.rule.clone();
+        rule.quota = quota;
+        if self.is_optional || self.counts_by_ip {
+            rule.if_missing = IfMissing::Skip;
         }
+        rule
     }
 
     /// The reason, if only the replay showed that the logs cannot feed it.
     pub(super) fn left_out(&self, counts: &RuleCounts) -> Option<LeftOut> {
-        let reason = format!("no line that it covers has a {}", uid::describe(&self.rule));
-        (self.is_optional && counts.checked == 0).then(|| LeftOut::new(&self.rule, reason))
+        let reason = format!("no line that it covers has a {}", uid::describe(self.rule));
+        (self.is_optional && counts.checked == 0).then(|| LeftOut::new(self.rule, reason))
     }
 
     /// Whether a uid has a value from a source that holds passwords or tokens.
@@ -162,7 +168,7 @@ impl ReplayedRule<'_> {
             rest.is_some_and(|rest| rest.starts_with(b"="))
         };
         let is_secret = |source: &String| CREDENTIALS.contains(&source.as_str());
-        let alternatives = &self.rule.uid;
+        let alternatives = &self.sources;
         alternatives.iter().flatten().any(is_secret) && {
             let sources = alternatives.iter().find(has_label).or(alternatives.first());
             sources.into_iter().flatten().any(is_secret)
@@ -187,16 +193,17 @@ impl ReplayedRule<'_> {
     }
 }
 
-fn reason_to_leave_out(rule: &RuleSummary<'_>, survey: &Survey) -> Option<String> {
+fn reason_to_leave_out(rule: &RuleSettings, survey: &Survey) -> Option<String> {
+    let sources = rule.uid_sources();
     match rule.quota.algorithm() {
         Algorithm::Concurrency => Some("a replay does not follow how long requests took".into()),
         Algorithm::Stock => Some("a log does not say what was granted".into()),
-        _ if rule.uid == [["app"]] => Some("only its handler knows the uid".into()),
+        _ if sources == [["app"]] => Some("only its handler knows the uid".into()),
         _ if rule.by_name => Some("it applies only where the program names it".into()),
-        _ if rule.uid.iter().all(|uid| survey.lacks(uid).is_some()) => {
-            survey.lacks(rule.uid.iter().flatten())
+        _ if sources.iter().all(|uid| survey.lacks(uid).is_some()) => {
+            survey.lacks(sources.iter().flatten())
         }
-        _ => Some(survey.lacks(&rule.when)? + ", which its `when` needs"),
+        _ => Some(survey.lacks(&uid::sources(&rule.when))? + ", which its `when` needs"),
     }
 }
 

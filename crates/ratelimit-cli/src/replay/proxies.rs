@@ -3,10 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use ratelimit_http::{
-    Policy,
-    internal::{parse_range, policy_summary},
-};
+use ratelimit_http::internal::{PolicySettings, parse_range};
 
 use super::{
     detail::{Details, FORWARDED_FOR},
@@ -40,15 +37,17 @@ pub(super) struct ProxyCheck {
 }
 
 impl ProxyCheck {
-    pub(super) fn new(policy: &Policy, details: &Details) -> Self {
-        let summary = policy_summary(policy);
-        let trusted = summary.trusted_proxies.iter();
+    pub(super) fn new(policy: &PolicySettings, details: &Details) -> Self {
+        let trusted = policy.trusted_proxies.iter();
         Self {
-            header: summary.client_ip_header.to_ascii_lowercase(),
+            header: policy.forwarding_header(),
             variable: details.forwarded.clone(),
             trusted: trusted.filter_map(|text| parse_range(text).ok()).collect(),
-            trusted_hops: summary.trusted_hops,
-            has_ranges: summary.has_ranges,
+            trusted_hops: policy
+                .trusted_hops
+                .map(usize::from)
+                .filter(|hops| *hops > 0),
+            has_ranges: policy.has_ranges(),
             ..Self::default()
         }
     }

@@ -23,7 +23,7 @@ pub(super) fn report(replay: &Replay<'_>, tally: &Tally, top: usize) -> Report {
         Row::default()
             .field("MOST REFUSED", "client", String::from_utf8_lossy(client))
             .text("RULE", rule.label())
-            .json("rule", rule.rule.name)
+            .json("rule", &rule.rule.name)
             .json("shadow", rule.rule.options.shadow)
             .field("REFUSED", "refused", refused)
     });
@@ -113,7 +113,7 @@ fn write_rules(report: &mut Report, replay: &Replay<'_>, tally: &Tally) {
         if one.left_out(counts).is_some() {
             continue;
         }
-        let (name, options, over) = (one.rule.name, one.rule.options, counts.overage_requests);
+        let (name, options, over) = (&one.rule.name, &one.rule.options, counts.overage_requests);
         let row = Row::default()
             .text("RULE", one.label())
             .json("name", name)

@@ -9,8 +9,8 @@ use std::{
 
 use foldhash::{HashMap, quality::FixedState};
 use ratelimit_http::{
-    Gate, Limiter, ManualClock, RejectionKind, Rule, Verdict,
-    internal::{Internals, admit, with_rules},
+    Gate, Limiter, ManualClock, RejectionKind, Verdict,
+    internal::{Internals, PolicySettings, RuleSettings, admit},
 };
 
 use super::{
@@ -59,7 +59,7 @@ pub(super) struct Check {
 /// every counter. `visit` fails only if a temporary file does.
 pub(super) fn run(
     replay: &Replay<'_>,
-    rules: Vec<Rule>,
+    rules: Vec<RuleSettings>,
     verb: &'static str,
     mut visit: impl FnMut(Outcome<'_>) -> io::Result<()>,
 ) -> Result<bool, Failure> {
@@ -105,7 +105,7 @@ pub(super) fn run(
 
 fn gate(
     replay: &Replay<'_>,
-    rules: Vec<Rule>,
+    rules: Vec<RuleSettings>,
     clock: &ManualClock,
 ) -> Result<(Gate, mpsc::Receiver<(usize, Event)>), Failure> {
     let names = replay.plan.rules.iter().map(|one| one.rule.name.to_owned());
@@ -133,7 +133,10 @@ fn gate(
             };
             _ = checks.send((rule, Event::Check(check)));
         });
-    let policy = with_rules(replay.policy, rules);
+    let policy = PolicySettings {
+        rules,
+        ..replay.policy.clone()
+    };
     let gate = limiter.memory().and_then(|one| Gate::new(one, policy));
     Ok((gate.map_err(|error| Exit::BadFile.because(error))?, events))
 }

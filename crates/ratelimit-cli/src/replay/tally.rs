@@ -57,7 +57,7 @@ impl Tally {
     pub(super) fn of(replay: &Replay<'_>, quotas: Vec<Quota>) -> Result<Self, Failure> {
         let (plan, survey) = (&replay.plan, &replay.survey);
         let rules = plan.rules.iter().zip(&quotas);
-        let rules = rules.map(|(one, quota)| one.adapt(one.rule.with_quota(quota.clone())));
+        let rules = rules.map(|(one, quota)| one.adapt(quota.clone()));
         let counts = plan.rules.iter().map(|one| RuleCounts {
             alerts: (one.rule.options.notify_at.iter().map(|at| (*at, 0))).collect(),
             ..RuleCounts::default()

@@ -15,7 +15,7 @@ pub(crate) struct Costs {
     fixed: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Entry {
     /// The most specific is lowest.
     rank: usize,

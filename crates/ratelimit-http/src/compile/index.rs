@@ -21,7 +21,7 @@ use crate::{
 const MAX_DEPTH: usize = 16;
 
 /// One of a rule's routes. For one rule, the more specific sorts first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RuleRoute {
     pub(crate) rule: usize,
     rank: usize,

@@ -12,11 +12,11 @@ mod warnings;
 use foldhash::HashMap;
 
 use crate::{
-    Caller, HeaderStyle, Policy,
+    Caller, HeaderStyle,
     caller_warnings::CallerWarnings,
     client_ip::{Proxies, Ranges, Trust, parse_range},
     route::{Route, RouteMap},
-    settings::HttpSettings,
+    settings::PolicySettings,
     uid::check_header_name,
 };
 pub(crate) use error::PolicyError;
@@ -36,26 +36,27 @@ pub(crate) struct CompiledPolicy {
     pub(crate) caller_warnings: CallerWarnings,
     pub(crate) style: HeaderStyle,
     pub(crate) has_tiers: bool,
+    pub(crate) reveals_callers: bool,
     positions: HashMap<String, usize>,
 }
 
 impl CompiledPolicy {
-    pub(crate) fn new(policy: &Policy) -> Result<Self, PolicyError> {
-        let http = policy.http();
+    pub(crate) fn new(policy: &PolicySettings) -> Result<Self, PolicyError> {
         let mut compiled = Self {
             rules: Vec::new(),
             index: RuleIndex::default(),
-            proxies: proxies(&http)?,
-            except: exceptions(&http.except)?,
-            block: ranges("block", &http.block)?,
-            exempt: ranges("exempt", &http.exempt)?,
+            proxies: proxies(policy)?,
+            except: exceptions(&policy.except)?,
+            block: ranges("block", &policy.block)?,
+            exempt: ranges("exempt", &policy.exempt)?,
             caller_warnings: CallerWarnings::default(),
-            style: http.headers.unwrap_or_default(),
-            has_tiers: policy.rules().any(|rule| !rule.tiers.is_empty()),
+            style: policy.headers.unwrap_or_default(),
+            has_tiers: policy.rules.iter().any(|rule| !rule.tiers.is_empty()),
+            reveals_callers: policy.rules.iter().any(|rule| rule.reveals_callers()),
             positions: HashMap::default(),
         };
         let mut folded_names = HashMap::default();
-        for (position, rule) in policy.rules().enumerate() {
+        for (position, rule) in policy.rules.iter().enumerate() {
             let in_rule = |error: PolicyError| error.in_rule(position, &rule.name);
             // Clients may compare the names in headers without regard to case.
             if let Some(earlier) = folded_names.insert(rule.name.to_ascii_lowercase(), &rule.name) {
@@ -93,19 +94,19 @@ impl CompiledPolicy {
     }
 }
 
-fn proxies(http: &HttpSettings) -> Result<Proxies, PolicyError> {
-    let header = http.forwarding_header();
+fn proxies(policy: &PolicySettings) -> Result<Proxies, PolicyError> {
+    let header = policy.forwarding_header();
     check_header_name(&header).map_err(|error| PolicyError::new("client_ip_header", error))?;
-    let trusted = ranges("trusted_proxies", &http.trusted_proxies)?;
+    let trusted = ranges("trusted_proxies", &policy.trusted_proxies)?;
     if let Some(range) = trusted.whole_families().next() {
         let message = format!(
             "it covers {range}, so a client could choose its own address; list your proxies' ranges, or set `trusted_hops` instead"
         );
         return Err(PolicyError::new("trusted_proxies", message));
     }
-    let trust = match (http.trusted_hops, trusted.is_empty()) {
+    let trust = match (policy.trusted_hops, trusted.is_empty()) {
         (None, true) => Trust::Unknown,
-        (Some(0), true) if http.client_ip_header.is_some() => {
+        (Some(0), true) if policy.client_ip_header.is_some() => {
             let message = format!(
                 "{header:?} would never be read, since `trusted_hops` is 0; raise that, or set `trusted_proxies`"
             );

@@ -1,4 +1,4 @@
-use std::{borrow::Cow, sync::Once};
+use std::borrow::Cow;
 
 use foldhash::HashMap;
 use ratelimit_redis::{ConfigError, Limit, Quota};
@@ -16,7 +16,7 @@ use crate::{
     Caller, HeaderStyle, IfMissing,
     caller::ANONYMOUS,
     client_ip::Ranges,
-    never_seen::NeverSeen,
+    never_seen::{LogOnce, NeverSeen},
     route::{Route, RouteMap},
     settings::{RequestFn, RuleSettings},
     uid::{Source, UidBytes, UidReader, check_header_name, fold_case},
@@ -47,7 +47,7 @@ pub(crate) struct CompiledRule {
     pub(crate) costs: Costs,
     pub(crate) uid_seen: NeverSeen,
     own_limits: OwnLimits,
-    algorithm_warning: Once,
+    algorithm_warning: LogOnce,
 }
 
 impl CompiledRule {
@@ -81,7 +81,7 @@ impl CompiledRule {
             uid_seen: NeverSeen::default(),
             is_by_name: rule.is_by_name(),
             is_app: rule.uid.has(&Source::App),
-            algorithm_warning: Once::new(),
+            algorithm_warning: LogOnce::default(),
         })
     }
 
@@ -135,13 +135,10 @@ impl CompiledRule {
     fn warn_of_other_algorithm(&self, own: &Quota) {
         let (own, expected) = (own.algorithm(), self.limit.quota().algorithm());
         if own != expected {
-            self.algorithm_warning.call_once(|| {
-                tracing::warn!(
-                    target: "ratelimit_redis",
-                    rule = self.name(),
-                    "a caller's own quota is {own} but its rule is {expected}, so it has another counter and the usage does not carry over; give `Caller::quota` the rule's algorithm"
-                );
-            });
+            self.algorithm_warning.warn(format_args!(
+                "a caller's own quota is {own} but its rule {:?} is {expected}, so it has another counter and the usage does not carry over; give `Caller::quota` the rule's algorithm",
+                self.name()
+            ));
         }
     }
 }

@@ -2,14 +2,21 @@
 //!
 //! None is an error, since each can be meant, as when a rule is narrowed or a quota lowered in a hurry.
 
-use ratelimit_redis::{ConfigError, Quota, internal::excess};
+use ratelimit_redis::{
+    ConfigError, Quota,
+    internal::{Settings, excess},
+};
 
 use super::{
     CompiledPolicy, CompiledRule,
     conditions::{Accepted, CompiledCondition},
 };
 use crate::{
-    Policy, caller::ANONYMOUS, flaw::flaw, route::Route, settings::RuleSettings, uid::Source,
+    caller::ANONYMOUS,
+    flaw::flaw,
+    route::Route,
+    settings::{PolicySettings, RuleSettings},
+    uid::Source,
 };
 
 /// Parts of a name that suggest a credential.
@@ -27,17 +34,25 @@ pub struct Warning {
 
 type Warn<'a> = &'a mut dyn FnMut(String);
 
-/// What a gate would log on putting the policy in force, or why it would refuse to.
-pub fn check_policy(policy: &Policy) -> Result<Vec<Warning>, ConfigError> {
+/// What a gate would log on putting the policy in force, or why it would refuse to. `store` is its
+/// file's table.
+pub fn check_policy(
+    policy: &PolicySettings,
+    store: Option<&Settings>,
+) -> Result<Vec<Warning>, ConfigError> {
     // Published rules may come from several gates, each of which has passed this.
-    if let Some(file) = &policy.file {
+    if let Some(store) = store {
         policy.check_proxies()?;
-        file.store.check_instances()?;
+        store.check_instances()?;
     }
-    Ok(warnings(policy, &CompiledPolicy::new(policy)?))
+    Ok(warnings(policy, &CompiledPolicy::new(policy)?, store))
 }
 
-pub(crate) fn warnings(policy: &Policy, compiled: &CompiledPolicy) -> Vec<Warning> {
+pub(crate) fn warnings(
+    policy: &PolicySettings,
+    compiled: &CompiledPolicy,
+    store: Option<&Settings>,
+) -> Vec<Warning> {
     let mut warnings = Vec::new();
     let mut warn = |rule, message| warnings.push(Warning { rule, message });
     let effects = [
@@ -60,8 +75,8 @@ pub(crate) fn warnings(policy: &Policy, compiled: &CompiledPolicy) -> Vec<Warnin
             );
         }
     }
-    let processes = policy.file.as_ref().and_then(|file| file.store.instances);
-    for (index, (rule, own)) in policy.rules().zip(&compiled.rules).enumerate() {
+    let processes = store.and_then(|store| store.instances);
+    for (index, (rule, own)) in policy.rules.iter().zip(&compiled.rules).enumerate() {
         let warn = &mut |message| warn(Some(index), message);
         routes(rule, own, compiled, warn);
         uid(rule, warn);

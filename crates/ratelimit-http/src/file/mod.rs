@@ -22,7 +22,7 @@ use crate::{
     HeaderStyle, Policy,
     compile::{CompiledPolicy, PolicyError},
     policy_file::PolicyFile,
-    settings::HttpSettings,
+    settings::PolicySettings,
 };
 
 const MAX_BYTES: usize = 1 << 20;
@@ -61,8 +61,7 @@ impl Policy {
     /// A limiter's settings, as the file's `[store]` table gives them. Add what stays out of the
     /// file, such as a [secret](LimiterBuilder::secret) and the [URL](LimiterBuilder::redis).
     pub fn store(&self) -> LimiterBuilder {
-        let store = self.file.as_ref().map(|file| file.store.clone());
-        store.unwrap_or_default().builder()
+        self.store_settings().cloned().unwrap_or_default().builder()
     }
 }
 
@@ -111,20 +110,23 @@ pub(crate) fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Policy, ConfigE
         None,
         "the policy is empty of rules; add a [[rule]] with a `name` and a `quota`, or, to limit nothing, start the file with `rule = []`",
     ))?)?;
-    let mut policy = Policy::new([]);
-    policy.file = Some(Arc::new(PolicyFile {
+    let settings = PolicySettings {
         rules: rules.iter().map(rule::read).collect::<Result<_, _>>()?,
-        http: root.get("http").map(http).transpose()?.unwrap_or_default(),
+        ..root.get("http").map(http).transpose()?.unwrap_or_default()
+    };
+    CompiledPolicy::new(&settings).map_err(|error| {
+        let table = error.rule.map(|index| rules[index]).or(root.get("http"));
+        locate(&error, table.unwrap_or(root)).error(ConfigError::from(error))
+    })?;
+    let file = Some(Arc::new(PolicyFile {
+        settings,
         store,
         store_keys: store_keys.map(|value| value.key.into()).collect(),
         digest: digest(bytes),
         path: path.map(Path::to_owned),
     }));
-    CompiledPolicy::new(&policy).map_err(|error| {
-        let table = error.rule.map(|index| rules[index]).or(root.get("http"));
-        locate(&error, table.unwrap_or(root)).error(ConfigError::from(error))
-    })?;
-    Ok(policy)
+    let code = PolicySettings::default();
+    Ok(Policy { code, file })
 }
 
 fn rule_tables(list: Value<'_>) -> Result<Vec<Value<'_>>, ConfigError> {
@@ -183,8 +185,8 @@ fn store(table: Value<'_>) -> Result<Settings, ConfigError> {
     }
 }
 
-fn http(table: Value<'_>) -> Result<HttpSettings, ConfigError> {
-    let mut http = HttpSettings::default();
+fn http(table: Value<'_>) -> Result<PolicySettings, ConfigError> {
+    let mut http = PolicySettings::default();
     for value in table.table("[http]")? {
         match value.key {
             "headers" => http.headers = Some(value.choice(&HEADER_STYLES)?),

@@ -1,10 +1,9 @@
-mod names;
+mod replace;
 #[cfg(feature = "policy-file")]
 mod watch;
 
 use std::{
     borrow::Cow,
-    collections::BTreeSet,
     fmt,
     ops::Deref,
     panic::Location,
@@ -14,17 +13,12 @@ use std::{
 
 use arc_swap::ArcSwap;
 use ratelimit_redis::{
-    Check, ConfigError, Decision, Error, Limit, Limiter, OnOutage,
-    internal::{Internals, Publication, config_error, invalid, lock, or_panic},
+    Check, ConfigError, Decision, Error, Limit, Limiter,
+    internal::{Publication, config_error, invalid, lock, or_panic},
 };
 
-use crate::{
-    Caller, Policy,
-    compile::{CompiledPolicy, warnings},
-    policy_file::{Difference, PolicyFile},
-    published::publish,
-    rule::owned,
-};
+use self::replace::History;
+use crate::{Caller, Policy, compile::CompiledPolicy, rule::owned};
 
 /// A limiter, and the policy in force on it.
 ///
@@ -60,16 +54,6 @@ pub(crate) struct Shared {
     history: Mutex<History>,
 }
 
-/// What a gate's next policy is judged against.
-struct History {
-    /// The policy in force, with the latest file that any has had.
-    policy: Policy,
-    /// The limiter may have been built from this.
-    first_file: Option<Arc<PolicyFile>>,
-    /// The rules that any scope has named, which every later policy must have.
-    scoped: BTreeSet<String>,
-}
-
 /// A policy that has been put in force. A request keeps the one that it began under.
 pub(crate) struct ActivePolicy {
     compiled: CompiledPolicy,
@@ -97,9 +81,8 @@ impl Gate {
     /// the same quotas.
     #[track_caller]
     pub fn new(limiter: Limiter, policy: impl Into<Policy>) -> Result<Self, ConfigError> {
-        let empty = Policy::new([]);
         let active = ActivePolicy {
-            compiled: CompiledPolicy::new(&empty)?,
+            compiled: CompiledPolicy::new(&Default::default())?,
             limiter: limiter.clone(),
             file: None,
             _publication: Publication::default(),
@@ -108,11 +91,7 @@ impl Gate {
             limiter,
             policy: ArcSwap::from_pointee(active),
             made_at: Location::caller(),
-            history: Mutex::new(History {
-                policy: empty,
-                first_file: None,
-                scoped: BTreeSet::new(),
-            }),
+            history: Mutex::default(),
         };
         let gate = Self(Arc::new(shared), None);
         gate.replace(policy)?;
@@ -142,86 +121,6 @@ impl Gate {
         or_panic(names.iter().try_for_each(|name| check_scope(&policy, name)));
         history.scoped.extend(names.iter().cloned());
         Self(self.0.clone(), Some(names))
-    }
-
-    /// Puts another policy in force, all at once. A rule that keeps its name and its algorithm
-    /// keeps its usage, and requests in flight finish under the old policy. On an error the old
-    /// policy stays.
-    pub fn replace(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
-        let (policy, limiter) = (policy.into(), self.limiter());
-        let mut history = lock(&self.0.history);
-        let mut joined = Policy {
-            rules: policy.rules().cloned().collect(),
-            http: policy.http(),
-            file: None,
-        };
-        let mut needing_restart = Vec::new();
-        if let Some(file) = &policy.file {
-            let first = history.first_file.as_deref();
-            needing_restart = file.compare(&policy, limiter, first, self.0.made_at)?;
-            // A key that is taken out of the file goes back to its default.
-            let default =
-                first.and_then(|first| first.store.on_outage.map(|_| OnOutage::default()));
-            for rule in &mut joined.rules {
-                let stated = rule.options.on_outage.or(file.store.on_outage);
-                rule.options.on_outage = stated.or(default);
-            }
-        }
-        let compiled = CompiledPolicy::new(&joined)?;
-        joined.check_proxies()?;
-        for name in &history.scoped {
-            check_scope(&compiled, name)?;
-        }
-        let path = policy.file.as_ref().and_then(|file| file.path.as_ref());
-        let file = path.and_then(|path| std::path::absolute(path).ok());
-        let gates = names::check(&self.0, &compiled, &file)?;
-
-        // Nothing can fail from here on.
-        self.0.policy.store(Arc::new(ActivePolicy {
-            compiled,
-            limiter: limiter.clone(),
-            file,
-            _publication: publish(&joined, limiter),
-        }));
-        drop(gates);
-        self.log_warnings(&policy, needing_restart);
-        let earlier = history.policy.file.take();
-        if let Some(file) = &policy.file {
-            history.first_file.get_or_insert_with(|| file.clone());
-            // Only an edit overrides the number that the application may have set since.
-            if file.instances() != earlier.as_ref().and_then(|earlier| earlier.instances()) {
-                Internals(limiter).set_instances(file.store.instances);
-            }
-        }
-        history.policy = Policy {
-            file: policy.file.or(earlier),
-            ..policy
-        };
-        Ok(())
-    }
-
-    fn log_warnings(&self, policy: &Policy, needing_restart: Vec<Difference>) {
-        let active = self.0.policy.load();
-        for warning in warnings(policy, &active) {
-            let rule = warning.rule.map(|index| active.rules[index].name());
-            tracing::warn!(target: "ratelimit_redis", rule, "{}", warning.message);
-        }
-        let mut notifying = (policy.rules()).filter(|rule| !rule.options.notify_at.is_empty());
-        if let Some(rule) = notifying.next()
-            && !Internals(self.limiter()).has_threshold_hook()
-        {
-            tracing::warn!(
-                target: "ratelimit_redis",
-                rule = &*rule.name,
-                "a rule has `notify_at` but the limiter has no hook, so this process reports no threshold; set `LimiterBuilder::on_threshold`"
-            );
-        }
-        for Difference { what, in_code, .. } in needing_restart {
-            tracing::warn!(
-                target: "ratelimit_redis",
-                "the policy's {what} is not in force, and the limiter keeps {in_code}; to change it, restart"
-            );
-        }
     }
 
     /// The limiter that keeps the counters.

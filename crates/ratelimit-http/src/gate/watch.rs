@@ -63,7 +63,7 @@ struct Watcher {
 
 impl Watcher {
     fn new(path: &Path, gate: &Gate) -> Self {
-        let file = lock(&gate.0.history).policy.file.clone();
+        let file = lock(&gate.0.history).latest_file.clone();
         Self {
             // The process may change its directory later.
             path: path::absolute(path).unwrap_or_else(|_| path.into()),
@@ -80,8 +80,8 @@ impl Watcher {
         if state == self.previous && state != self.handled {
             self.handled.clone_from(&state);
             let policy = bytes.and_then(|bytes| parse(&bytes, Some(&self.path)));
-            let in_force = lock(&gate.0.history).policy.clone();
-            match policy.and_then(|Policy { file, .. }| gate.replace(Policy { file, ..in_force })) {
+            let code = lock(&gate.0.history).code.clone();
+            match policy.and_then(|Policy { file, .. }| gate.replace(Policy { code, file })) {
                 Ok(()) => {
                     let path = &self.path;
                     tracing::info!(target: "ratelimit_redis", ?path, "reloaded the policy");

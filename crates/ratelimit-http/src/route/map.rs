@@ -3,7 +3,6 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     Match, Target,
-    path::Path,
     template::{Route, Segment},
 };
 
@@ -11,13 +10,13 @@ use super::{
 ///
 /// It errs toward a match: segments are decoded and spare slashes are ignored, so that every
 /// spelling that can reach a handler meets that handler's rules.
-#[derive(Debug)]
+#[derive(Default)]
 pub(crate) struct RouteMap<T> {
     /// A trie of segments. The root is first, unless there are no routes.
     nodes: Vec<Node<T>>,
 }
 
-#[derive(Debug)]
+#[derive(Default)]
 struct Node<T> {
     literals: HashMap<Box<[u8]>, usize>,
     parameter: Option<usize>,
@@ -28,21 +27,15 @@ struct Node<T> {
 }
 
 /// Groups of routes. Those in one group have the same method.
-#[derive(Debug)]
+#[derive(Default)]
 struct ByMethod<T>(Vec<Vec<(Route, T)>>);
 
 type Nodes = SmallVec<[usize; 4]>;
 
-impl<T> Default for RouteMap<T> {
-    fn default() -> Self {
-        Self { nodes: Vec::new() }
-    }
-}
-
-impl<T> RouteMap<T> {
+impl<T: Default> RouteMap<T> {
     pub(crate) fn insert(&mut self, route: Route, value: T) {
         if self.nodes.is_empty() {
-            self.nodes.push(Node::new());
+            self.nodes.push(Node::default());
         }
         let mut at = 0;
         for segment in &route.segments {
@@ -57,7 +50,7 @@ impl<T> RouteMap<T> {
                 }
             };
             if at == fresh {
-                self.nodes.push(Node::new());
+                self.nodes.push(Node::default());
             }
         }
         self.nodes[at].ends.insert(route, value);
@@ -83,12 +76,10 @@ impl<T> RouteMap<T> {
         is_nested: bool,
         found: &mut impl FnMut(Match<'m>, &'m T),
     ) {
-        let Some(Path(segments)) = target.segments(is_nested) else {
+        let Some(segments) = target.segments(is_nested) else {
             return;
         };
-
         let (mut reached, mut passed): (Nodes, Nodes) = (smallvec![0], Nodes::new());
-
         for (index, segment) in segments.iter().enumerate() {
             // An empty segment may be a spare slash, or, unless it is last, a parameter's value.
             let may_be_value = !segment.is_empty() || index + 1 < segments.len();
@@ -138,17 +129,6 @@ impl<T> RouteMap<T> {
 
 fn add(nodes: &mut Nodes, node: Option<usize>) {
     nodes.extend(node.filter(|node| !nodes.contains(node)));
-}
-
-impl<T> Node<T> {
-    fn new() -> Self {
-        Self {
-            literals: HashMap::default(),
-            parameter: None,
-            ends: ByMethod(Vec::new()),
-            rests: ByMethod(Vec::new()),
-        }
-    }
 }
 
 impl<T> ByMethod<T> {

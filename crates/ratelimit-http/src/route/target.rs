@@ -1,6 +1,6 @@
 use std::cell::OnceCell;
 
-use super::{Route, path::Path};
+use super::{Path, Route, decode, split};
 use crate::view::RequestView;
 
 /// What routes are matched against: a request's method, and its path with and without the prefix that
@@ -59,7 +59,10 @@ impl<'a> Target<'a> {
         if is_nested {
             return self.nested().map(|(_, segments)| segments);
         }
-        Some(self.whole.get_or_init(|| Path::new(self.routed_path)))
+        Some(
+            self.whole
+                .get_or_init(|| split(self.routed_path).map(decode).collect()),
+        )
     }
 
     /// Whether the request is this route in its ordinary spelling.
@@ -75,9 +78,8 @@ impl<'a> Target<'a> {
 
     fn nested(&self) -> Option<&(&'a str, Path<'a>)> {
         let find = || {
-            self.request?
-                .nested_path()
-                .map(|path| Box::new((path, Path::new(path))))
+            let path = self.request?.nested_path()?;
+            Some(Box::new((path, split(path).map(decode).collect())))
         };
         self.nested.get_or_init(find).as_deref()
     }

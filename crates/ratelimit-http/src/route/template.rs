@@ -1,9 +1,9 @@
-use std::hash::Hash;
+use std::{borrow::Cow, hash::Hash};
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
 
-use super::path::{Path, decode, split};
+use super::{Path, decode, split};
 use crate::flaw::flaw;
 
 /// A closed list, so that a misspelt method is an error and not a rule that never applies.
@@ -43,18 +43,18 @@ impl Route {
             [_] | [_, _] => return Err(format!("has no path that starts with /; {FORM}")),
             _ => return Err(format!("is not one method and one path; {FORM}")),
         };
-        let method = method.map(|word| {
-            METHODS
+        let known = |word| {
+            let known = METHODS
                 .split(' ')
-                .find(|known| known.eq_ignore_ascii_case(word))
-                .ok_or_else(|| format!("has {word:?} where one HTTP method belongs; {FORM}"))
-        });
+                .find(|one| one.eq_ignore_ascii_case(word));
+            known.ok_or_else(|| format!("has {word:?} where one HTTP method belongs; {FORM}"))
+        };
         let segments = match template {
             "" => vec![Segment::Rest("".into())],
             path => split(path).map(Segment::parse).collect::<Result<_, _>>()?,
         };
         let route = Self {
-            method: method.transpose()?,
+            method: method.map(known).transpose()?,
             template: template.into(),
             segments,
         };
@@ -77,9 +77,7 @@ impl Route {
     }
 
     pub(crate) fn has_parameter(&self, name: &str) -> bool {
-        self.segments
-            .iter()
-            .any(|segment| segment.name() == Some(name))
+        self.segments.iter().any(|one| one.name() == Some(name))
     }
 
     pub(crate) fn starts_with(&self, literal: &str) -> bool {
@@ -97,14 +95,10 @@ impl Route {
 
     /// Whether some request matches both routes.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        if let (Some(own), Some(other)) = (self.method, other.method)
-            && own != other
-            && !matches!(
-                (own, other),
-                ("GET", "HEAD" | "CONNECT") | ("HEAD" | "CONNECT", "GET")
-            )
-        {
-            return false;
+        match self.method.zip(other.method) {
+            Some(("GET", "HEAD" | "CONNECT") | ("HEAD" | "CONNECT", "GET")) => {}
+            Some((own, other)) if own != other => return false,
+            _ => {}
         }
         let (mut own, mut other) = (self.filled_segments(), other.filled_segments());
         loop {
@@ -183,28 +177,17 @@ impl Route {
             return;
         };
         // If the path fits as it stands, then a router gives an empty segment to a parameter.
-        let fits_as_sent = own().count() <= path.0.len()
-            && path
-                .0
-                .iter()
-                .enumerate()
-                .all(|(at, sent)| match own().nth(at) {
-                    Some(Segment::Literal { decoded, .. }) => **decoded == **sent,
-                    Some(_) => true,
-                    None => self.has_rest(),
-                });
+        let fits = |(at, sent): (usize, &Cow<'_, [u8]>)| match own().nth(at) {
+            Some(Segment::Literal { decoded, .. }) => **decoded == **sent,
+            segment => segment.is_some() || self.has_rest(),
+        };
+        let fits_as_sent = own().count() <= path.len() && path.iter().enumerate().all(fits);
         let length = match segment {
             Segment::Rest(_) => usize::MAX,
             _ => 1,
         };
-        let sent = path
-            .0
-            .iter()
-            .filter(|sent| fits_as_sent || !sent.is_empty());
-        let parts = sent
-            .skip(index)
-            .take(length)
-            .filter(|part| !part.is_empty());
+        let sent = path.iter().filter(|sent| fits_as_sent || !sent.is_empty());
+        let parts = sent.skip(index).take(length).filter(|one| !one.is_empty());
         for (at, part) in parts.enumerate() {
             if at > 0 {
                 value.push(b'/');

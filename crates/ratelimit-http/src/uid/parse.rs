@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use super::{Source, UidReader, label};
+use super::{Source, UidBytes, UidReader, label, spell::join};
 use crate::client_ip::{parse_address, unwrap_ipv4};
 
 /// A uid that an operator has named.
@@ -22,13 +22,9 @@ pub struct NamedUid {
 }
 
 impl UidReader {
-    pub(crate) fn has_caller(&self) -> bool {
-        self.sources().flatten().any(|one| *one == Source::Caller)
-    }
-
     /// A global rule needs no `text`.
     pub(crate) fn parse(&self, rule: &str, text: Option<&str>) -> Result<NamedUid, String> {
-        let labels = Vec::from_iter(self.sources().map(label));
+        let labels = Vec::from_iter(self.alternatives.iter().map(|one| label(one)));
         let (alternative, text) = match (text, labels.iter().position(|label| label == "global")) {
             (Some(text), _) => choose(&labels, text),
             (None, Some(global)) => (global, "global"),
@@ -39,17 +35,14 @@ impl UidReader {
                 ));
             }
         };
-        let (source, sources) = (
-            labels[alternative].clone(),
-            self.sources().nth(alternative).unwrap_or_default(),
-        );
+        let (source, sources) = (labels[alternative].clone(), &self.alternatives[alternative]);
         let parts = split(sources, text)?;
         let pairs = sources.iter().zip(&parts);
-        let values = pairs.map(|(source, text)| self.value(rule, source, text));
-        let uid = self.spell(alternative, &values.collect::<Result<Vec<_>, _>>()?);
+        let mut uid = join(pairs.map(|(source, text)| self.value(rule, source, text)))?;
         if uid.is_empty() {
             return Err(format!("{text:?} has no value for {source}; give one"));
         }
+        self.add_label(alternative, &mut uid);
         let part = |wanted| parts.get(sources.iter().position(|source| *source == wanted)?);
         Ok(NamedUid {
             uid: String::from_utf8_lossy(&uid).into(),
@@ -60,7 +53,7 @@ impl UidReader {
         })
     }
 
-    fn value(&self, rule: &str, source: &Source, text: &str) -> Result<String, String> {
+    fn value(&self, rule: &str, source: &Source, text: &str) -> Result<UidBytes, String> {
         match source {
             _ if text.is_empty() => Err(format!("the UID has no value for {source}; give one")),
             Source::Host if text.contains('/') => Err(format!(
@@ -70,22 +63,22 @@ impl UidReader {
                 "{rule:?} has one counter for everybody; leave out {text:?}"
             )),
             Source::Ip => self.ip_value(rule, text),
-            _ => Ok(text.into()),
+            _ => Ok(self.format.text(source, (*source.normalize(text)).into())),
         }
     }
 
-    fn ip_value(&self, rule: &str, text: &str) -> Result<String, String> {
+    fn ip_value(&self, rule: &str, text: &str) -> Result<UidBytes, String> {
         let (ip, bits) = address(text).ok_or_else(|| {
             format!(
                 "{rule:?} counts by ip, and {text:?} is not an address; give one, such as 192.0.2.1"
             )
         })?;
-        let value = String::from_utf8_lossy(&self.format.address(unwrap_ipv4(ip))).into_owned();
+        let value = self.format.address(unwrap_ipv4(ip));
         let (ipv4, ipv6) = (self.format.ipv4_prefix, self.format.ipv6_prefix);
         // A NAT64 address may count by itself, whatever the rule's prefix.
         let is_its_group = |bits| {
             bits == if ip.is_ipv4() { ipv4 } else { ipv6 }
-                || (bits == 128 && value.ends_with("/128"))
+                || (bits == 128 && value.ends_with(b"/128"))
         };
         if bits.is_none_or(is_its_group) {
             return Ok(value);

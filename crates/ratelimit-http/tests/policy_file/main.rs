@@ -12,7 +12,7 @@ use std::{
 
 use ratelimit_http::{
     Caller, Gate, Limiter, Policy,
-    internal::{HeaderValues, RequestView, admit, policy_summary},
+    internal::{HeaderValues, RequestView, admit},
 };
 
 /// A policy of one rule, `api`, whose third line is the first of `settings`.
@@ -26,7 +26,7 @@ fn gate(text: &str) -> Gate {
 
 /// The policy for a server with no proxy, unless it says that there is one.
 fn direct(policy: Policy) -> Policy {
-    if policy_summary(&policy).sees_addresses {
+    if policy.settings().sees_addresses() {
         policy
     } else {
         policy.trusted_hops(0)

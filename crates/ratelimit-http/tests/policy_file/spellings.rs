@@ -2,7 +2,7 @@ use std::{fs, time::Duration};
 
 use ratelimit_http::{
     Ban, CalendarUnit, Caller, Gate, Limiter, OnOutage, Policy, Quota,
-    internal::{ResponseHeaders, admit, limit_options, summaries},
+    internal::{ResponseHeaders, admit, limit_options},
 };
 
 use crate::{Request, gate, rule};
@@ -11,7 +11,7 @@ const HOUR: Duration = Duration::from_secs(3_600);
 
 fn quotas(settings: &str) -> Vec<Option<Quota>> {
     let policy: Policy = rule(settings).parse().unwrap();
-    let rule = summaries(&policy).next().unwrap();
+    let rule = policy.settings().rules.remove(0);
     let tiers = rule.tiers.iter().map(|(_, quota)| quota.clone());
     [Some(rule.quota.clone())]
         .into_iter()

@@ -100,6 +100,25 @@ fn rules_that_share_conditions_all_apply_once_and_in_order() {
     assert_eq!(rules, ["both", "all", "routed", "near", "nearer"]);
 }
 
+#[test]
+fn each_of_many_conditions_counts() {
+    let names = || (0..40).map(|n| format!("q{n:02}"));
+    let api = names().fold(rule("api", 9), |rule, name| {
+        rule.when_present(Uid::query(name))
+    });
+    let gate = gate([api]);
+    let query = |count| String::from_iter(names().take(count).map(|name| name + "=1&"));
+    assert_eq!(
+        request(&format!("GET /?{}", query(40))).rules(&gate),
+        ["api"]
+    );
+    assert!(
+        request(&format!("GET /?{}", query(39)))
+            .rules(&gate)
+            .is_empty()
+    );
+}
+
 /// Counts how often the rules look up a header.
 struct Counting(Request, Cell<usize>);
 

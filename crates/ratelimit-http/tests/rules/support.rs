@@ -36,7 +36,7 @@ pub(crate) fn gate_and_clock(policy: impl Into<Policy>) -> (Gate, ManualClock) {
 /// The policy for a server with no proxy, unless it says that there is one.
 pub(crate) fn direct(policy: impl Into<Policy>) -> Policy {
     let policy = policy.into();
-    if ratelimit_http::internal::policy_summary(&policy).sees_addresses {
+    if policy.settings().sees_addresses() {
         policy
     } else {
         policy.trusted_hops(0)

@@ -9,7 +9,7 @@ mod share;
 
 use ratelimit_http::{
     Policy, Quota, Rule,
-    internal::{MAX_SPAN, RuleSummary},
+    internal::{MAX_SPAN, RuleSettings},
 };
 use serde_json::{Value, json};
 
@@ -37,16 +37,18 @@ pub(crate) fn run(context: &Context, options: &Options) -> Result<Report, Failur
     let policy = match context.file().is_some() || context.has_redis() {
         true => context.rules()?.whole_rules()?,
         // Only the quota's algorithm and period matter.
-        false => Policy::new([Rule::new("address", Quota::per_minute(1))]).trusted_hops(0),
+        false => Policy::new([Rule::new("address", Quota::per_minute(1))])
+            .trusted_hops(0)
+            .settings(),
     };
     let replay = Replay::read(&policy, &options.replay)?;
-    let rules = || replay.plan.rules.iter().map(|one| &one.rule);
+    let rules = || replay.plan.rules.iter().map(|one| one.rule);
     let (needs, had_room) = needs::measure(&replay)?;
 
     // Shares with the same quotas have one replay. The chosen one comes first.
     let (mut tallies, mut shares) = (Vec::<Tally>::new(), Vec::new());
     for share in Share::rows(options.spare) {
-        let quota = |(rule, needs): (&RuleSummary<'_>, &Needs)| {
+        let quota = |(rule, needs): (&RuleSettings, &Needs)| {
             (needs.quota_for(rule, share)).unwrap_or_else(|| rule.quota.clone())
         };
         let quotas: Vec<_> = rules().zip(&needs).map(quota).collect();
@@ -94,7 +96,7 @@ pub(crate) fn run(context: &Context, options: &Options) -> Result<Report, Failur
     for index in suggested {
         let suggestion = Suggestion {
             index,
-            rule: &replay.plan.rules[index].rule,
+            rule: replay.plan.rules[index].rule,
             needs: &needs[index],
         };
         suggestions.push(suggestion.write(&mut report, options, &shares, &tallies[0]));
@@ -109,7 +111,7 @@ pub(crate) fn run(context: &Context, options: &Options) -> Result<Report, Failur
 struct Suggestion<'a> {
     /// The rule's, in the plan.
     index: usize,
-    rule: &'a RuleSummary<'a>,
+    rule: &'a RuleSettings,
     needs: &'a Needs,
 }
 
@@ -183,7 +185,7 @@ impl Suggestion<'_> {
 }
 
 /// Why no log can give a quota for the rule.
-fn obstacle(rule: &RuleSummary<'_>) -> Option<&'static str> {
+fn obstacle(rule: &RuleSettings) -> Option<&'static str> {
     if rule.options.soft {
         return Some("it is soft, so it refuses nothing");
     }

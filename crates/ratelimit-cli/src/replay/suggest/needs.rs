@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use ratelimit_http::{
     Algorithm, Quota,
-    internal::{MAX_AMOUNT, RuleSummary},
+    internal::{MAX_AMOUNT, RuleSettings},
 };
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ impl Needs {
 
     /// The least that is enough for a share of the clients. There is none if the rule has no client,
     /// or if its burst refuses too many at any rate.
-    pub(super) fn quota_for(&self, rule: &RuleSummary<'_>, share: Share) -> Option<Quota> {
+    pub(super) fn quota_for(&self, rule: &RuleSettings, share: Share) -> Option<Quota> {
         // Every client is on the counters of a shared rule.
         let share = if rule.is_shared() { Share::ALL } else { share };
         let (wanted, mut spared) = (share.of(self.clients()), 0);
@@ -40,7 +40,7 @@ impl Needs {
             spared += *clients;
             spared >= wanted
         })?;
-        with_count(rule.quota, *count)
+        with_count(&rule.quota, *count)
     }
 }
 
@@ -70,7 +70,7 @@ pub(super) fn measure(replay: &Replay<'_>) -> Result<(Vec<Needs>, bool), Failure
             count(done);
         }
         let (.., need) = client.get_or_insert_with(|| {
-            let quota = replay.plan.rules[charge.rule].rule.quota;
+            let quota = &replay.plan.rules[charge.rule].rule.quota;
             let period = quota.period().filter(|_| is_bucket(quota));
             bucket = period.map(|period| BucketNeed::new(period.as_micros(), own_burst(quota)));
             (charge.counter, charge.rule, 0)
@@ -93,12 +93,15 @@ fn is_bucket(quota: &Quota) -> bool {
 
 fn sorted_charges(replay: &Replay<'_>) -> Result<(Sorter<Charge>, bool), Failure> {
     let rules = &replay.plan.rules;
-    let measured = rules.iter().filter(|one| obstacle(&one.rule).is_none());
+    let measured = rules.iter().filter(|one| obstacle(one.rule).is_none());
     let lifted = measured.map(|one| {
-        let quota = one.rule.quota;
+        let quota = &one.rule.quota;
         let largest = with_count(quota, MAX_AMOUNT).filter(|_| !is_bucket(quota));
-        let largest = largest.unwrap_or_else(|| Quota::per_second(MAX_AMOUNT));
-        one.adapt(one.rule.counting_only(largest))
+        let mut rule = one.adapt(largest.unwrap_or_else(|| Quota::per_second(MAX_AMOUNT)));
+        // It charges the requests of its own quota, and does nothing else.
+        rule.tiers.iter_mut().for_each(|(_, quota)| *quota = None);
+        rule.options = Default::default();
+        rule
     });
     let mut sorter = Sorter::new(BUFFER_BYTES);
     let had_room = simulation::run(replay, lifted.collect(), "Measuring", |outcome| {
