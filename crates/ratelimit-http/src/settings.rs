@@ -140,6 +140,13 @@ impl RuleSettings {
         self.uid.alternatives.iter().map(spell).collect()
     }
 
+    /// For each of those, whether its values look like secrets that the rule does not reveal.
+    pub fn hidden_alternatives(&self) -> Vec<bool> {
+        let has_secret = |sources: &Vec<Source>| sources.iter().any(Source::looks_secret);
+        let is_hidden = |sources| !self.options.reveal_uids && has_secret(sources);
+        self.uid.alternatives.iter().map(is_hidden).collect()
+    }
+
     /// Reads a uid as an operator names it. A global rule needs none.
     pub fn parse_uid(&self, text: Option<&str>) -> Result<NamedUid, String> {
         self.uid_reader().parse(&self.name, text)

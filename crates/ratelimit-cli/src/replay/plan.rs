@@ -16,13 +16,6 @@ use super::{
 };
 use crate::{text::counted, uid};
 
-const CREDENTIALS: [&str; 4] = [
-    "bearer",
-    "header:authorization",
-    "header:proxy-authorization",
-    "header:cookie",
-];
-
 pub(super) struct Plan<'a> {
     pub(super) rules: Vec<ReplayedRule<'a>>,
     pub(super) left_out: Vec<LeftOut>,
@@ -34,6 +27,8 @@ pub(super) struct ReplayedRule<'a> {
     pub(super) rule: &'a RuleSettings,
     /// Those of each alternative of its uid.
     sources: Vec<Vec<String>>,
+    /// For each alternative, whether its values are secrets.
+    is_hidden: Vec<bool>,
     counts_by_ip: bool,
     /// Its uid is a field that a log may leave blank.
     is_optional: bool,
@@ -78,6 +73,7 @@ impl<'a> Plan<'a> {
             plan.rules.push(ReplayedRule {
                 rule,
                 sources: uid,
+                is_hidden: rule.hidden_alternatives(),
                 counts_by_ip,
                 is_optional: has_detail && !has_fallback,
             });
@@ -161,18 +157,15 @@ impl ReplayedRule<'_> {
         (self.is_optional && counts.checked == 0).then(|| LeftOut::new(self.rule, reason))
     }
 
-    /// Whether a uid has a value from a source that holds passwords or tokens.
-    fn is_credential(&self, uid: &[u8]) -> bool {
-        let has_label = |sources: &&Vec<String>| {
+    /// Whether a uid came from an alternative whose values must not be shown.
+    fn is_secret(&self, uid: &[u8]) -> bool {
+        let has_label = |sources: &Vec<String>| {
             let rest = uid.strip_prefix(sources.join("+").as_bytes());
             rest.is_some_and(|rest| rest.starts_with(b"="))
         };
-        let is_secret = |source: &String| CREDENTIALS.contains(&source.as_str());
-        let alternatives = &self.sources;
-        alternatives.iter().flatten().any(is_secret) && {
-            let sources = alternatives.iter().find(has_label).or(alternatives.first());
-            sources.into_iter().flatten().any(is_secret)
-        }
+        // The first alternative needs no label.
+        let alternative = || self.sources.iter().position(has_label).unwrap_or(0);
+        self.is_hidden.contains(&true) && self.is_hidden[alternative()]
     }
 
     /// What the report calls the client that it refused under `uid`.
@@ -182,7 +175,7 @@ impl ReplayedRule<'_> {
         request: &Request<'_>,
         limiter: &Limiter,
     ) -> Vec<u8> {
-        if self.is_credential(&uid) {
+        if self.is_secret(&uid) {
             limiter.handle(&uid).to_string().into()
         } else if self.rule.is_shared() || (self.counts_by_ip && request.has_host_name()) {
             // A shared uid names no client, and a host name's uid is a made-up address.

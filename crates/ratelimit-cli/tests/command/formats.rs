@@ -87,6 +87,14 @@ fn each_known_format_gives_the_same_request() {
 }
 
 #[test]
+fn a_line_is_read_whatever_format_came_before_it() {
+    let pairs = KNOWN.map(|first| KNOWN.map(|second| format!("{first}\n{second}\n")).concat());
+    let report = login().replay(pairs.concat());
+    assert_eq!(report["skipped_lines"], json!([]));
+    assert_eq!(report["refused"], 2 * KNOWN.len().pow(2) - 1);
+}
+
+#[test]
 fn a_containers_prefix_changes_nothing() {
     let operator = login();
     let prefixes = [
@@ -147,7 +155,12 @@ fn json_feeds_any_header_but_a_redacted_one() {
     let headers =
         r#""X-Api-Key":["k1"],"Cookie":["a=1","id=7"],"Authorization":["REDACTED"],"User-"#;
     let log = (KNOWN[1].replace("\"User-", headers) + "\n").repeat(2);
-    let replay = |uid| api(&format!("quota = '1/day'\nuid = '{uid}'")).replay(&log);
+    let replay = |uid| {
+        api(&format!(
+            "quota = '1/day'\nuid = '{uid}'\nreveal_uids = true"
+        ))
+        .replay(&log)
+    };
     assert_eq!(replay("header:x-api-key")["clients"][0]["client"], "k1");
     assert_eq!(replay("cookie:id")["clients"][0]["client"], "7");
     let report = replay("header:authorization");

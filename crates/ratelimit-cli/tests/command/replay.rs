@@ -179,14 +179,14 @@ fn waiting_requests_take_their_turns_without_sleeping() {
 
 #[test]
 fn each_logged_field_can_be_a_uid() {
-    let log = "10.0.0.1 - ada [10/Oct/2026:12:00:00 +0000] \"GET /items/7?key=a%20b HTTP/2.0\" 200 5 \
+    let log = "10.0.0.1 - ada [10/Oct/2026:12:00:00 +0000] \"GET /items/7?q=a%20b HTTP/2.0\" 200 5 \
                \"http://example.com/\" \"curl \\\"8\\x22\" \"2001:db8::1\"\n";
     for (uid, client) in [
         ("caller", "ada"),
         ("ip", "2001:db8::/56"),
         ("header:user-agent", "curl \"8\""),
         ("header:referer", "http://example.com/"),
-        ("query:key", "a b"),
+        ("query:q", "a b"),
         ("path:id", "7"),
         ("bearer or caller", "caller=ada"),
         ("global", "10.0.0.1"),
@@ -290,7 +290,7 @@ fn a_client_that_several_rules_refuse_counts_once_and_a_shadows_not_at_all() {
 }
 
 #[test]
-fn a_token_is_shown_as_its_handle() {
+fn a_token_a_key_or_a_cookie_is_shown_as_its_handle() {
     let token = "secret-".repeat(50);
     let limiter = ratelimit_http::Limiter::builder()
         .secret("pepper")
@@ -301,17 +301,31 @@ fn a_token_is_shown_as_its_handle() {
         ("caller or bearer", format!("bearer={token}")),
         ("ip+bearer", format!("192.0.2.1+{token}")),
         ("header:Authorization", format!("Bearer {token}")),
+        ("header:X-Api-Key", token.clone()),
+        ("cookie:id", token.clone()),
+        ("query:access_token", token.clone()),
+        ("caller or cookie:id", format!("cookie:id={token}")),
     ] {
         let operator =
             api(&format!("quota = '1/day'\nuid = '{uid}'")).with("RATELIMIT_SECRET", "pepper");
-        let log = format!("1791633600 192.0.2.1 Bearer {token}\n").repeat(2);
-        let run =
-            crate::formats::replay_as(&operator, "$msec $remote_addr $http_authorization", &log);
-        assert!(!run.says("secret-"), "{run:?}");
-        assert_eq!(
-            run.json()["clients"][0]["client"],
-            limiter.handle(counted).to_string()
-        );
+        let headers = json!({
+            "Authorization": [format!("Bearer {token}")],
+            "X-Api-Key": [token],
+            "Cookie": [format!("id={token}")],
+        });
+        let uri = format!("/?access_token={token}");
+        let request =
+            json!({ "client_ip": "192.0.2.1", "method": "GET", "uri": uri, "headers": headers });
+        let line = |client: &str| {
+            let request = request.to_string().replace("secret-", client);
+            format!("{{\"ts\": 1791633600, \"request\": {request}}}\n")
+        };
+        let log = line("secret-").repeat(3) + &line("other-");
+        for command in ["replay -", "suggest - --spare 50%"] {
+            let run = operator.pipe(command, &log);
+            run.assert(0, &[&limiter.handle(&counted).to_string()]);
+            assert!(!run.says("secret-"), "{run:?}");
+        }
     }
 }
 

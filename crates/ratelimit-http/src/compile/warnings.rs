@@ -19,10 +19,6 @@ use crate::{
     uid::Source,
 };
 
-/// Parts of a name that suggest a credential.
-const SECRET_WORDS: &str =
-    "auth cookie credential jwt key passw pwd secret session signature token";
-
 /// A setting that is valid, but unlikely to do what was meant.
 #[derive(Debug)]
 pub struct Warning {
@@ -138,19 +134,12 @@ fn uid(rule: &RuleSettings, warn: Warn<'_>) {
         ));
     }
     if rule.options.reveal_uids
-        && let Some(source) = uid.sources().find(|source| looks_secret(source))
+        && let Some(source) = uid.sources().find(|source| source.looks_secret())
     {
         warn(format!(
             "`reveal_uids` sends the values of \"{source}\" to Redis as text, and they look like secrets; remove it, or count by an id that is no secret"
         ));
     }
-}
-
-fn looks_secret(source: &Source) -> bool {
-    let name = source.name().unwrap_or_default().to_ascii_lowercase();
-    // A cookie that tells clients apart is nearly always a session's.
-    matches!(source, Source::Bearer | Source::Cookie(_))
-        || SECRET_WORDS.split(' ').any(|word| name.contains(word))
 }
 
 /// The values may be secrets, so they are not repeated.

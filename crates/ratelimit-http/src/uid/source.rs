@@ -23,6 +23,16 @@ pub(crate) enum Source {
 }
 
 impl Source {
+    /// Whether its values are likely to be passwords, keys or tokens.
+    pub(crate) fn looks_secret(&self) -> bool {
+        const WORDS: &str =
+            "auth cookie credential jwt key passw pwd secret session signature token";
+        let name = self.name().unwrap_or_default().to_ascii_lowercase();
+        // A cookie that tells clients apart is nearly always a session's.
+        matches!(self, Self::Bearer | Self::Cookie(_))
+            || WORDS.split(' ').any(|word| name.contains(word))
+    }
+
     pub(crate) fn parse(text: &str) -> Result<Self, ConfigError> {
         let (kind, name) = match text.split_once(':') {
             Some((kind, name)) => (kind, Some(name.trim().to_owned())),

@@ -7,7 +7,7 @@ use ratelimit_http::internal::parse_address;
 use super::{Unreadable, prefix::word, time};
 use crate::replay::{
     detail::{CALLER, Details, FORWARDED_FOR, HOST, TIER},
-    entry::Entry,
+    entry::{Entry, LogTime},
     proxies::is_private,
 };
 
@@ -79,6 +79,7 @@ impl Field {
     pub(super) fn admits(&self, value: &str) -> bool {
         match self {
             Self::Time => value.starts_with(|first: char| first.is_ascii_digit()),
+            Self::Client => memchr::memchr(b',', value.as_bytes()).is_none(),
             Self::Address => parse_address(last_of(value)).is_some(),
             Self::AddressAndPort => value.contains(':'),
             Self::ForwardedList => value.contains(','),
@@ -109,6 +110,8 @@ pub(crate) struct Fields<'p> {
     pub(crate) details: &'p Details,
     pub(crate) entry: Entry,
     time: String,
+    /// The last time that was read, with its text. Most lines repeat it.
+    last_time: (String, Option<LogTime>),
     duration: String,
     query: String,
     status: String,
@@ -126,6 +129,7 @@ impl<'p> Fields<'p> {
             details,
             entry,
             time: String::new(),
+            last_time: (String::new(), None),
             duration: String::new(),
             query: String::new(),
             status: String::new(),
@@ -212,8 +216,10 @@ impl<'p> Fields<'p> {
         if self.time.is_empty() {
             return Err("there is no time; make the logger write one");
         }
-        let logged = time::parse(&self.time).ok_or(BAD_TIME)?;
-        self.entry.time = time::arrival(logged, &self.duration);
+        if self.time != self.last_time.0 {
+            self.last_time = (self.time.clone(), time::parse(&self.time));
+        }
+        self.entry.time = time::arrival(self.last_time.1.ok_or(BAD_TIME)?, &self.duration);
         self.finish_client()?;
         self.finish_request()?;
         self.entry.status = match self.status.parse() {

@@ -13,7 +13,7 @@ const FORWARDED: &str = r#" "$_forwarded_for""#;
 pub(super) const TEXT: &[&[&str]] = &[
     // Traefik, where it has a list in the place of the address.
     &[r#"$_forwarded_list - $remote_user [$time] "$request" $status $size "$http_referer" "$http_user_agent" $count $router $server ${took}ms"#],
-    // The common and combined formats of nginx, Apache and Traefik.
+    // The common and combined formats of nginx, Apache and Traefik. The last also takes a list.
     &[r#"$remote_addr - $remote_user [$time] "$request" $status"#, SIZE, REFERER, AGENT, FORWARDED, "$_unnamed"],
     &[r#"$_host_or_forwarded_for $_address $identity $remote_user [$time] "$request" $status"#, SIZE, REFERER, AGENT, FORWARDED, "$_unnamed"],
     &[r#"$_address $identity $remote_user [$time] "$request" $status"#, SIZE, REFERER, AGENT, FORWARDED, "$_unnamed"],

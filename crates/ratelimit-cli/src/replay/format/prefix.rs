@@ -57,7 +57,8 @@ impl<'a> Line<'a> {
         let client = head.split_ascii_whitespace().rfind(is_client)?;
         let start = client.as_ptr().addr() - head.as_ptr().addr();
         let (prefix, message) = self.message.split_at(start);
-        let mut words = prefix.split([' ', '\t', '[', ']']);
+        let words = prefix.split_ascii_whitespace();
+        let mut words = words.map(|word| word.trim_matches(['[', ']']));
         let time = words.find(|word| time::starts_as_iso_8601(word));
         Some((time.or(self.time), message))
     }
