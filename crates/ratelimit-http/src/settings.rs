@@ -113,11 +113,6 @@ impl Default for RuleSettings {
 }
 
 impl RuleSettings {
-    /// Whether it applies only where it is named.
-    pub fn is_by_name(&self) -> bool {
-        self.by_name || self.uid.has(&Source::App)
-    }
-
     /// Whether its uid is the same for every client.
     pub fn is_shared(&self) -> bool {
         self.uid.sources().all(Source::is_shared)

@@ -79,7 +79,7 @@ impl CompiledRule {
             predicates: rule.predicates.clone(),
             costs: Costs::new(rule)?,
             uid_seen: NeverSeen::default(),
-            is_by_name: rule.is_by_name(),
+            is_by_name: rule.by_name || rule.uid.has(&Source::App),
             is_app: rule.uid.has(&Source::App),
             algorithm_warning: LogOnce::default(),
         })

@@ -105,11 +105,7 @@ pub(crate) fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Policy, ConfigE
     let store_table = root.get("store");
     let store = store_table.map(store).transpose()?.unwrap_or_default();
     let store_keys = store_table.into_iter().flat_map(Value::entries);
-    // A file that is caught half written must not lift every limit.
-    let rules = rule_tables(root.get("rule").ok_or_else(|| text.error(
-        None,
-        "the policy is empty of rules; add a [[rule]] with a `name` and a `quota`, or, to limit nothing, start the file with `rule = []`",
-    ))?)?;
+    let rules = rule_tables(&text, root)?;
     let settings = PolicySettings {
         rules: rules.iter().map(rule::read).collect::<Result<_, _>>()?,
         ..root.get("http").map(http).transpose()?.unwrap_or_default()
@@ -129,18 +125,22 @@ pub(crate) fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Policy, ConfigE
     Ok(Policy { code, file })
 }
 
-fn rule_tables(list: Value<'_>) -> Result<Vec<Value<'_>>, ConfigError> {
-    let tables = list.items();
+fn rule_tables<'a>(text: &Text<'_>, root: Value<'a>) -> Result<Vec<Value<'a>>, ConfigError> {
+    // A file that is caught half written must not lift every limit.
+    let Some(list) = root.get("rule") else {
+        let message = "the policy is empty of rules; add a [[rule]] with a `name` and a `quota`, or, to limit nothing, start the file with `rule = []`";
+        return Err(text.error(None, message));
+    };
     if !list.toml().is_array() {
-        Err(list
-            .error("start each rule with [[rule]], in double brackets, and give it a `name` key"))
-    } else if tables.len() > MAX_RULES {
-        Err(list.error(format!(
+        let message = "start each rule with [[rule]], in double brackets, and give it a `name` key";
+        return Err(list.error(message));
+    }
+    match list.items() {
+        tables if tables.len() <= MAX_RULES => Ok(tables),
+        tables => Err(list.error(format!(
             "{} rules are too many; use at most 10,000, and tiers for what differs by customer",
             tables.len()
-        )))
-    } else {
-        Ok(tables)
+        ))),
     }
 }
 

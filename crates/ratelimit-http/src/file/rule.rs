@@ -11,6 +11,7 @@ use crate::{
     settings::{Condition, RuleSettings},
 };
 
+/// Each but the name and the quota's has its arm in [`set`] or [`set_limit_option`].
 const KEYS: &str = "name quota algorithm burst floor lease time_zone day_starts week_starts \
     month_starts tiers uid by_name if_missing ignore_case reveal_uids ipv4_prefix ipv6_prefix when \
     unless routes except exempt cost count_status refund_status mode notify_at max_wait tolerance \
