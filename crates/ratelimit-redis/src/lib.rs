@@ -95,7 +95,7 @@ pub use self::{
     check::Check,
     fleet::{
         overrides::{
-            Change,
+            change::Change,
             history::HistoryEntry,
             listed::{Block, CallerBlock, Override, OverrideForAll, OverrideQuota},
         },
@@ -122,14 +122,18 @@ pub mod internal {
         },
         check::{Checking, Record},
         fleet::{
-            overrides::{InForce, Setting, Subject, history::MAX_NOTE},
+            overrides::{
+                InForce,
+                change::{Operator, Setting, Subject},
+                history::MAX_NOTE,
+            },
             published::Publication,
         },
         limit::{
             LimitOptions, audience::Audience, extension::Extension, limit_options, limit_with,
             tolerance::excess,
         },
-        limiter::{Internals, Operator, Settings},
+        limiter::{Internals, Settings},
         support::clock::next_wake,
         transport::Findings,
         uid::{

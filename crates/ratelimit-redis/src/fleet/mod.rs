@@ -1,7 +1,6 @@
 //! What a process shares with the others under its prefix: their number, the overrides and blocks,
 //! and what each publishes of itself. A check reads all of it from memory.
 
-mod membership;
 pub(crate) mod overrides;
 pub(crate) mod published;
 mod sync;
@@ -11,17 +10,20 @@ use std::sync::{
     atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use ratelimit_core::engine::Micros;
+use ratelimit_core::{engine::Micros, internal::OnceAMinute};
 
 use self::{
     overrides::{InForce, Overrides},
-    published::{Publisher, Recording},
+    published::{Published, Recording},
     sync::Syncer,
 };
 use crate::{
     Error,
     limiter::Settings,
-    store::{op::Op, redis::Redis},
+    store::{
+        op::Op,
+        redis::{Redis, ScriptError},
+    },
     support::clock::Clock,
     uid::digest::Digester,
 };
@@ -53,7 +55,7 @@ impl Fleet {
     /// The number of processes that share each quota in an outage.
     pub(crate) fn instances(&self) -> u32 {
         match (self.configured.load(Relaxed), &self.syncer) {
-            (0, Some(syncer)) => syncer.membership.count(),
+            (0, Some(syncer)) => syncer.processes(),
             (configured, _) => configured.max(1),
         }
     }
@@ -73,10 +75,10 @@ impl Fleet {
     #[inline]
     pub(crate) fn sharing_credit(&self, now: Micros) -> Option<u32> {
         let configured = self.configured.load(Relaxed);
-        let Some(Syncer { membership, .. }) = self.syncer.as_deref() else {
+        let Some(syncer) = &self.syncer else {
             return (configured > 0).then_some(configured);
         };
-        (membership.holds_at(now)).then(|| configured.max(membership.count()))
+        (syncer.is_counted_at(now)).then(|| configured.max(syncer.processes()))
     }
 
     /// Resolves once this process has joined the others, and has the overrides and blocks.
@@ -113,7 +115,7 @@ impl Fleet {
     /// Counts checks for `top`, if this process publishes. It holds a lock of this thread's.
     #[inline]
     pub(crate) fn recorder(&self) -> Option<Recording<'_>> {
-        Some(self.publisher()?.recorder.lock())
+        Some(self.published()?.recorder.lock())
     }
 
     pub(crate) fn overrides(&self) -> &Arc<Overrides> {
@@ -121,7 +123,17 @@ impl Fleet {
     }
 
     #[inline]
-    pub(crate) fn publisher(&self) -> Option<&Publisher> {
-        Some(&self.syncer.as_ref()?.publisher)
+    fn published(&self) -> Option<&Published> {
+        Some(&self.syncer.as_ref()?.published)
+    }
+}
+
+/// Logs an error in Redis's answer, unless that is an outage, which has its own line.
+fn warn_if_refused(redis: &Redis, error: &ScriptError, warning: &OnceAMinute, message: &str) {
+    if let ScriptError::Refused(cause) = error
+        && !cause.is_outage()
+        && warning.allows(redis.runtime().now())
+    {
+        tracing::warn!(target: "ratelimit_redis", cause = cause.to_string(), "{message}");
     }
 }

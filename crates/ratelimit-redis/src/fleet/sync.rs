@@ -6,26 +6,31 @@
 //! commands in place of seven, which matters where Redis is billed by the command.
 
 use std::{
-    collections::VecDeque,
     pin::pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
-use futures_util::future::{Either, join, select};
+use futures_util::future::{join, select, try_join};
 use ratelimit_core::{engine::Micros, internal::OnceAMinute};
 use tokio::sync::watch;
 
 use super::{
-    membership::Membership,
-    overrides::Overrides,
-    published::{Publisher, RENEWAL},
+    overrides::{ENTRIES, INDEX, OLD_HEAD, Overrides},
+    published::{Published, Publisher, RENEWAL},
+    warn_if_refused,
 };
 use crate::{
-    store::redis::{Errand, Record, Redis, ScriptError, Synced},
+    store::redis::{Redis, ScriptError, script::SYNC},
     support::clock::{Clock, micros},
     uid::digest::Digester,
 };
+
+/// The key that lists each process's id, by the millisecond at which it stops being counted.
+pub(super) const PROCESSES: &str = "processes";
 
 /// A process is counted for this many intervals after its last sync, so one that is late stays.
 const INTERVALS_COUNTED: u32 = 3;
@@ -42,10 +47,15 @@ const RETRY: Duration = Duration::from_millis(100);
 const MOMENTS: u32 = 50;
 
 pub(super) struct Syncer {
-    pub(super) membership: Membership,
-    pub(super) publisher: Arc<Publisher>,
+    pub(super) published: Published,
     redis: Redis,
+    id: String,
+    interval: Duration,
     phase: watch::Sender<Phase>,
+    processes: AtomicU32,
+    /// The ticks between which this process counts the others, and they count it.
+    counted_from: AtomicU64,
+    counted_until: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,30 +67,25 @@ enum Phase {
     Left,
 }
 
-/// The last full sync, and how many polls have found nothing changed since.
+/// What the last full sync found.
 struct Known {
-    synced: Synced,
+    processes: u32,
+    /// It changes when a process joins or leaves.
+    roster: String,
+    /// That of the overrides and blocks, unless they must be read in any case.
+    head: Option<String>,
+    /// When it left, and the millisecond on Redis's clock at which it arrived.
     sent: Instant,
+    time: u64,
+    /// How many polls have found nothing changed since. An even one has this process counted for
+    /// longer, and an odd one looks whether another has fallen silent. A full sync does both.
     polls: u32,
 }
 
 impl Known {
-    /// That of the last poll. Each is done at every second sync, and a full sync does both.
-    fn errand(&self) -> Errand {
-        match self.polls {
-            1 => Errand::Nothing,
-            polls if polls % 2 == 0 => Errand::Renew,
-            _ => Errand::Count,
-        }
-    }
-
-    fn did(&self, errand: Errand) -> bool {
-        self.polls == 0 || self.errand() == errand
-    }
-
     /// The millisecond on Redis's clock at which a call that leaves at `now` arrives.
     fn time_at(&self, now: Instant) -> u64 {
-        self.synced.time + (now - self.sent).as_millis() as u64
+        self.time + (now - self.sent).as_millis() as u64
     }
 }
 
@@ -93,22 +98,43 @@ impl Syncer {
         overrides: &Arc<Overrides>,
     ) -> Arc<Self> {
         let syncer = Arc::new(Self {
-            membership: Membership::default(),
-            publisher: Publisher::new(interval, digester),
+            published: Published::new(interval),
             redis: redis.clone(),
+            id: format!("{:016x}", fastrand::u64(..)),
+            interval,
             phase: watch::Sender::new(Phase::Joining),
+            processes: 1.into(),
+            counted_from: 0.into(),
+            counted_until: 0.into(),
         });
-        let run = syncer
-            .clone()
-            .run(interval, clock.clone(), overrides.clone());
-        redis.runtime().spawn(Box::pin(run));
+        let (own, clock, overrides) = (syncer.clone(), clock.clone(), overrides.clone());
+        let mut publisher = Publisher::new(redis, &syncer.id, digester);
+        redis.runtime().spawn(Box::pin(async move {
+            let work = join(own.run(&clock, &overrides), publisher.run(&own.published));
+            select(pin!(own.reaches(Phase::Leaving)), Box::pin(work)).await;
+            let (last, ()) = join(own.sync(Duration::ZERO), publisher.finish(&own.published)).await;
+            // It may be the first to be answered, and checks would wait for the overrides for ever.
+            overrides.on_sync(last.as_ref().map(|known| known.head.as_deref()));
+            own.advance(Phase::Left);
+        }));
         syncer
+    }
+
+    #[inline]
+    pub(super) fn processes(&self) -> u32 {
+        self.processes.load(Relaxed)
+    }
+
+    /// Whether this process can rely on counting the others, and on being counted by them.
+    #[inline]
+    pub(super) fn is_counted_at(&self, now: Micros) -> bool {
+        (self.counted_from.load(Relaxed)..self.counted_until.load(Relaxed)).contains(&now)
     }
 
     /// Resolves once Redis has answered a sync, or has had the time to.
     pub(super) async fn joined(self: &Arc<Self>) {
-        self.wait_for(Phase::Joined, self.redis.timeout() + 2 * RETRY)
-            .await;
+        let longest = self.redis.timeout() + 2 * RETRY;
+        self.wait_for(Phase::Joined, longest).await;
     }
 
     pub(super) async fn leave(self: &Arc<Self>) {
@@ -116,95 +142,103 @@ impl Syncer {
         self.wait_for(Phase::Left, self.redis.timeout()).await;
     }
 
-    async fn wait_for(self: &Arc<Self>, phase: Phase, longest: Duration) {
-        let own = self.clone();
-        let wait = async move {
-            select(pin!(own.reaches(phase)), own.redis.runtime().sleep(longest)).await;
-        };
-        _ = self.redis.runtime().run(wait).await;
-    }
-
-    async fn run(self: Arc<Self>, interval: Duration, clock: Clock, overrides: Arc<Overrides>) {
-        let Self {
-            redis,
-            publisher,
-            membership,
-            ..
-        } = &*self;
-        let mut record = Record {
-            process: fastrand::u64(..),
-            lifetime: interval * INTERVALS_COUNTED,
-            keys_lifetime: publisher.lifetime,
-        };
-        let (mut last, mut counts, warning) = (None, VecDeque::new(), OnceAMinute::default());
+    async fn run(&self, clock: &Clock, overrides: &Arc<Overrides>) {
+        let (runtime, warning) = (self.redis.runtime(), OnceAMinute::default());
+        let (mut last, mut counts) = (None, [0; SYNCS_REMEMBERED]);
         loop {
-            let (start, sent) = (redis.runtime().now(), clock.ticks());
-            let mut pause = interval;
-            last.take_if(|_| publisher.recorder.has_counts());
-            publisher.start(redis, record.process);
-            let outcome = self.exchange(&record, last.take(), start).await;
-            overrides.on_sync(redis, outcome.as_ref().map(|known| &known.synced));
+            let (start, sent, mut pause) = (runtime.now(), clock.ticks(), self.interval);
+            last.take_if(|_| self.published.recorder.has_counts());
+            // It shares a write with the sync.
+            self.published.due.notify_one();
+            let outcome = self.exchange(last.take(), start).await;
+            overrides.on_sync(outcome.as_ref().map(|known| known.head.as_deref()));
             match outcome {
                 Ok(known) => {
-                    if known.synced.is_new {
-                        publisher.publish_all_again();
-                    }
-                    counts.push_front(known.did(Errand::Count).then_some(known.synced.processes));
-                    counts.truncate(SYNCS_REMEMBERED);
-                    membership.set_count(counts.iter().flatten().copied().fold(1, u32::max));
-                    if known.did(Errand::Renew) {
-                        membership.renew(sent, clock.ticks(), micros(interval));
+                    let has_renewed = known.polls % 2 == 0;
+                    let has_counted = known.polls == 0 || !has_renewed;
+                    counts.rotate_right(1);
+                    counts[0] = if has_counted { known.processes } else { 0 };
+                    let highest = counts.into_iter().fold(1, u32::max);
+                    self.processes.store(highest, Relaxed);
+                    if has_renewed {
+                        self.on_renewal(sent, clock.ticks());
                     }
                     self.advance(Phase::Joined);
-                    pause = pause_after(known.time_at(start) * 1_000, interval);
+                    pause = pause_after(known.time_at(start) * 1_000, self.interval);
                     // After a late reply, Redis's time is not known well enough to poll by.
-                    last = Some(known).filter(|_| redis.runtime().now() < start + interval / 2);
-                }
-                Err(ScriptError::Refused(cause)) => {
-                    if !cause.is_outage() && warning.allows(start) {
-                        let cause = cause.to_string();
-                        tracing::warn!(target: "ratelimit_redis", cause, "the fleet sync fails, so the last known number of processes stays in force");
-                    }
-                    self.advance(Phase::Joined);
+                    last = Some(known).filter(|_| runtime.now() < start + self.interval / 2);
                 }
                 Err(ScriptError::NoReply) => pause = pause.min(RETRY),
+                Err(error) => {
+                    let message = "the fleet sync fails, so the last known number of processes stays in force";
+                    warn_if_refused(&self.redis, &error, &warning, message);
+                    self.advance(Phase::Joined);
+                }
             }
-            let sleep = redis
-                .runtime()
-                .sleep((start + pause) - redis.runtime().now());
-            if let Either::Left(_) = select(pin!(self.reaches(Phase::Leaving)), sleep).await {
-                break;
-            }
+            runtime.sleep((start + pause) - runtime.now()).await;
         }
-        record.lifetime = Duration::ZERO;
-        _ = join(redis.sync(&record), publisher.finish(redis, record.process)).await;
-        self.advance(Phase::Left);
     }
 
     /// Polls, if there is a recent sync to compare with, and syncs in full if anything has changed.
-    async fn exchange(
-        &self,
-        record: &Record,
-        last: Option<Known>,
-        now: Instant,
-    ) -> Result<Known, ScriptError> {
+    async fn exchange(&self, last: Option<Known>, now: Instant) -> Result<Known, ScriptError> {
         if let Some(mut known) = last.filter(|known| now < known.sent + RENEWAL) {
             known.polls += 1;
-            (known.synced.is_new, known.synced.must_read) = (false, false);
-            let poll = self
-                .redis
-                .poll(record, &known.synced, known.errand(), known.time_at(now));
-            if poll.await? {
+            if self.is_unchanged(&known, known.time_at(now)).await? {
                 return Ok(known);
             }
         }
-        let sent = self.redis.runtime().now();
-        let synced = self.redis.sync(record).await?;
+        self.sync(self.interval * INTERVALS_COUNTED).await
+    }
+
+    /// Has this process counted for `lifetime`. With zero, it leaves.
+    async fn sync(&self, lifetime: Duration) -> Result<Known, ScriptError> {
+        let (keys, sent) = (
+            [PROCESSES, ENTRIES, INDEX, OLD_HEAD],
+            self.redis.runtime().now(),
+        );
+        let kept = self.published.lifetime;
+        let arguments = (&self.id, lifetime.as_millis(), kept.as_millis());
+        let reply = self.redis.eval(&SYNC, &keys, arguments).await?;
+        let (processes, time, is_new, roster, head, must_read): (_, _, bool, _, _, bool) = reply;
+        // Redis was not counting this process, so it may have lost what that has published.
+        self.published.may_be_lost.fetch_or(is_new, Relaxed);
         Ok(Known {
-            synced,
+            processes,
+            roster,
+            head: (!must_read).then_some(head),
             sent,
+            time,
             polls: 0,
         })
+    }
+
+    /// Polls, in two plain commands. `now` is the millisecond on Redis's clock.
+    async fn is_unchanged(&self, known: &Known, now: u64) -> Result<bool, ScriptError> {
+        let redis = &self.redis;
+        let state = redis.command::<[Option<String>; 2]>("HMGET", ENTRIES, &["head", "roster"]);
+        let (other, expected) = if known.polls.is_multiple_of(2) {
+            let until = u128::from(now) + (self.interval * INTERVALS_COUNTED).as_millis();
+            let arguments = ["XX", "CH", &until.to_string(), &self.id];
+            (redis.command::<u32>("ZADD", PROCESSES, &arguments), 1)
+        } else {
+            let count = redis.command("ZCOUNT", PROCESSES, &[&format!("({now}"), "+inf"]);
+            (count, known.processes)
+        };
+        let ([head, roster], other) = try_join(state, other).await?;
+        // Where there are no overrides, the roster expires.
+        let has_same_roster = roster.is_none_or(|roster| roster == known.roster);
+        Ok(other == expected && has_same_roster && Some(head.unwrap_or_default()) == known.head)
+    }
+
+    /// Takes note of a renewal that left at `sent` and was answered at `now`.
+    fn on_renewal(&self, sent: Micros, now: Micros) {
+        let interval = micros(self.interval);
+        if now >= self.counted_until.load(Relaxed) {
+            // The others learn of this process at their own next sync, which may be a little late.
+            self.counted_from.store(now + interval * 5 / 4, Relaxed);
+        }
+        // One sync may fail. The others count this process for three intervals.
+        self.counted_until.store(sent + interval * 5 / 2, Relaxed);
     }
 
     fn advance(&self, phase: Phase) {
@@ -214,6 +248,14 @@ impl Syncer {
 
     async fn reaches(&self, phase: Phase) {
         _ = self.phase.subscribe().wait_for(|own| *own >= phase).await;
+    }
+
+    async fn wait_for(self: &Arc<Self>, phase: Phase, longest: Duration) {
+        let own = self.clone();
+        let wait = async move {
+            select(pin!(own.reaches(phase)), own.redis.runtime().sleep(longest)).await;
+        };
+        _ = self.redis.runtime().run(wait).await;
     }
 }
 

@@ -11,9 +11,13 @@ impl Audience {
 
     /// A tier, or with `None` everybody on the rule's own quota.
     pub fn of(tier: Option<&str>) -> Self {
+        Self(Some(Self::digest(tier)))
+    }
+
+    pub(crate) fn digest(tier: Option<&str>) -> Digest {
         // No rule's name has a line feed, so this cannot cancel one out.
         let digest = |tier| Digester::for_names().digest(format!("\n{tier}").as_bytes());
-        Self(Some(tier.map_or(Digest([0; 16]), digest)))
+        tier.map_or(Digest([0; 16]), digest)
     }
 
     /// Stands for this audience of the limit whose name has this digest.

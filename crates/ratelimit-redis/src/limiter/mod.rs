@@ -23,7 +23,6 @@ use crate::{
 pub use self::{
     builder::{LimiterBuilder, Settings},
     internals::Internals,
-    overrides::Operator,
 };
 
 /// Counts [limits](crate::Limit), in Redis or in memory.

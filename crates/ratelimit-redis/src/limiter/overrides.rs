@@ -1,11 +1,10 @@
-//! The public methods for overrides and blocks.
+//! The public methods that change overrides and blocks.
 
 use std::{net::IpAddr, time::Duration};
 
 use crate::{
-    Block, CallerBlock, Error, HistoryEntry, Limit, Limiter, Override, OverrideForAll,
-    OverrideQuota, UidOrHandle,
-    fleet::overrides::{Change, Setting, Subject},
+    Error, HistoryEntry, Limit, Limiter, OverrideQuota, UidOrHandle,
+    fleet::overrides::change::{Operator, Setting, Subject},
     uid::handle::UidRef,
 };
 
@@ -41,12 +40,9 @@ impl Limiter {
         quota: impl Into<OverrideQuota>,
         duration: impl Into<Option<Duration>>,
     ) -> Result<(), Error> {
-        let (operator, setting) = (
-            Operator(self),
-            Setting::Quota(quota.into(), duration.into()),
-        );
-        let subject = operator.uid(limit, uid.as_uid());
-        operator.change(subject, setting).await.map(drop)
+        let subject = Operator(self).uid(limit, uid.as_uid());
+        let setting = Setting::Quota(quota.into(), duration.into());
+        Operator(self).change(subject, setting).await.map(drop)
     }
 
     /// Ends `uid`'s [override](Self::set_override) under `limit`'s name, and returns whether it had
@@ -80,10 +76,8 @@ impl Limiter {
         range: impl AsRef<str>,
         duration: impl Into<Option<Duration>>,
     ) -> Result<(), Error> {
-        let (subject, setting) = (
-            Subject::range(range.as_ref()),
-            Setting::Block(duration.into()),
-        );
+        let subject = Subject::range(range.as_ref());
+        let setting = Setting::Block(duration.into());
         Operator(self).change(subject, setting).await.map(drop)
     }
 
@@ -100,79 +94,19 @@ impl Limiter {
         self.0.fleet.overrides().is_blocked(ip)
     }
 
-    /// The overrides in force, by the name of their limit.
-    ///
-    /// It first brings this process up to date with Redis. That is the only way in which a process
-    /// whose [sync](crate::LimiterBuilder::sync_interval) is off learns of overrides and blocks.
-    pub async fn overrides(&self) -> Result<Vec<Override>, Error> {
-        self.0.fleet.overrides().list_overrides().await
-    }
-
-    /// The blocks in force, by address. Like [`overrides`](Self::overrides), it first brings this
-    /// process up to date.
-    pub async fn blocks(&self) -> Result<Vec<Block>, Error> {
-        self.0.fleet.overrides().list_blocks().await
-    }
-
-    /// The overrides in force that a gate or the command has set for everybody. Like
-    /// [`overrides`](Self::overrides), it first brings this process up to date.
-    pub async fn overrides_for_all(&self) -> Result<Vec<OverrideForAll>, Error> {
-        self.0.fleet.overrides().list_overrides_for_all().await
-    }
-
-    /// The blocks of callers in force, which a gate or the command has set. Like
-    /// [`overrides`](Self::overrides), it first brings this process up to date.
-    pub async fn caller_blocks(&self) -> Result<Vec<CallerBlock>, Error> {
-        self.0.fleet.overrides().list_caller_blocks().await
-    }
-
     /// Whether the caller with this id is blocked. Like [`is_blocked`](Self::is_blocked), it answers
     /// from memory.
     pub fn is_caller_blocked(&self, id: impl UidOrHandle) -> bool {
-        self.0
-            .fleet
-            .overrides()
-            .is_caller_blocked(|| match id.as_uid() {
-                UidRef::Bytes(id) => self.0.digester.digest(id),
-                UidRef::Handle(handle) => handle.0,
-            })
+        let digest = || match id.as_uid() {
+            UidRef::Bytes(id) => self.0.digester.digest(id),
+            UidRef::Handle(handle) => handle.0,
+        };
+        self.0.fleet.overrides().is_caller_blocked(digest)
     }
 
     /// The last 1,000 changes, oldest first: overrides and blocks, and what the `ratelimit` command
     /// has done to counters. Unlike the overrides and blocks themselves, it is lost with Redis's data.
     pub async fn history(&self) -> Result<Vec<HistoryEntry>, Error> {
         self.0.fleet.overrides().history().await
-    }
-}
-
-/// How the gate and the command make changes.
-#[derive(Debug, Clone, Copy)]
-pub struct Operator<'a>(pub &'a Limiter);
-
-impl Operator<'_> {
-    /// One uid, under every limit with this one's name.
-    pub fn uid(self, limit: &Limit, uid: UidRef<'_>) -> Result<Subject, Error> {
-        Subject::of_uid(limit, uid, &self.0.0.digester)
-    }
-
-    /// One caller, whose id reaches Redis as text only if it `is_revealed`.
-    pub fn caller(self, id: UidRef<'_>, is_revealed: bool) -> Result<Subject, Error> {
-        Subject::of_caller(id, is_revealed, &self.0.0.digester)
-    }
-
-    /// If `subject` is an error, the change fails with it.
-    pub fn change(self, subject: Result<Subject, Error>, setting: Setting) -> Change {
-        Change::of(self.0.0.fleet.overrides().clone(), subject, setting)
-    }
-
-    /// Adds a change to a counter to the history.
-    pub async fn record(
-        self,
-        action: String,
-        author: Option<String>,
-        reason: Option<String>,
-    ) -> Result<(), Error> {
-        let entry = HistoryEntry::new(action, author, reason)?;
-        self.0.0.fleet.overrides().record(entry).await
     }
 }

@@ -1,11 +1,7 @@
 //! Reads what the fleet has published.
 
-use serde::Serialize;
-
 use crate::{
-    Error, FleetStatus, Limiter, RuleTop,
-    fleet::published::{Publication, read_top},
-    store::redis::{Redis, ScriptError},
+    Error, FleetStatus, Limiter, RuleTop, fleet::published::read_top, store::redis::Redis,
 };
 
 impl Limiter {
@@ -20,9 +16,7 @@ impl Limiter {
     /// A process appears within two syncs, and a limit of the direct API within two syncs of its
     /// first check. A memory limiter has no fleet, and fails as [`Invalid`](crate::ErrorKind).
     pub async fn status(&self) -> Result<FleetStatus, Error> {
-        FleetStatus::read(self.fleet_redis()?, &self.0.digester)
-            .await
-            .map_err(unreadable)
+        Ok(FleetStatus::read(self.fleet_redis()?, &self.0.digester).await?)
     }
 
     /// Each rule's busiest and most refused uids of the last five minutes, on all the processes that
@@ -41,7 +35,7 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn top(&self) -> Result<Vec<RuleTop>, Error> {
-        read_top(self.fleet_redis()?).await.map_err(unreadable)
+        Ok(read_top(self.fleet_redis()?).await?)
     }
 
     fn fleet_redis(&self) -> Result<&Redis, Error> {
@@ -50,18 +44,5 @@ impl Limiter {
                 "a memory limiter has no fleet to report on; use Redis, or watch it with on_decision",
             )
         })
-    }
-}
-
-fn unreadable(error: ScriptError) -> Error {
-    Error::unavailable(error.to_string())
-}
-
-impl Publication {
-    /// Publishes a policy, if `limiter` syncs. It has to be an object with a list of `rules`, each
-    /// with a `name`, `quota`, `uid`, `tiers` and `options`.
-    pub fn new(limiter: &Limiter, policy: &impl Serialize) -> Self {
-        let publisher = limiter.0.fleet.publisher();
-        publisher.map_or_else(Self::default, |publisher| publisher.add_policy(policy))
     }
 }

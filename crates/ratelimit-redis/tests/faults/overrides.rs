@@ -392,6 +392,21 @@ fn a_new_process_first_check_waits_for_them() {
 }
 
 #[test]
+fn a_process_that_shuts_down_before_its_first_sync_still_answers_under_them() {
+    let redis = Redis::start();
+    let api = hourly("api", 5);
+    set(&connect(slow(), &redis.url()), &api, "ada", per_hour(0));
+    let proxy = Proxy::to(redis.port());
+    proxy.set_delay(Duration::from_millis(10));
+    let limiter = slow().redis(proxy.url()).unwrap();
+    block_on(async {
+        limiter.shutdown().await;
+        let decision = timeout(10 * SHORT, limiter.check(&api, "ada")).await;
+        assert!(!decision.expect("no endless wait").unwrap().is_allowed());
+    });
+}
+
+#[test]
 fn a_process_that_starts_in_an_outage_goes_without_until_redis_is_back() {
     let redis = Redis::start();
     let api = hourly("api", 5);

@@ -8,8 +8,14 @@ use std::{
 use ratelimit_core::internal::lock;
 use serde::{Deserialize, Serialize};
 
-use super::{Overrides, failed};
-use crate::{Error, fleet::published::HOST_NAME, store::redis::HISTORY_LENGTH};
+use super::{
+    Overrides,
+    replication::{HISTORY, act},
+};
+use crate::{Error, fleet::published::HOST_NAME};
+
+/// How many changes the history keeps.
+pub(super) const HISTORY_LENGTH: usize = 1_000;
 
 /// The most characters in a reason or an author. Each process holds every reason.
 pub const MAX_NOTE: usize = 500;
@@ -28,7 +34,7 @@ pub struct HistoryEntry {
 }
 
 impl HistoryEntry {
-    pub(crate) fn new(
+    pub(super) fn new(
         action: String,
         author: Option<String>,
         reason: Option<String>,
@@ -79,13 +85,12 @@ impl HistoryEntry {
 
 impl Overrides {
     /// Adds a change that is neither an override nor a block.
-    pub(crate) async fn record(&self, entry: HistoryEntry) -> Result<(), Error> {
+    pub(super) async fn record(&self, entry: HistoryEntry) -> Result<(), Error> {
         let Some(redis) = &self.redis else {
             self.record_in_memory(entry);
             return Ok(());
         };
-        let added = redis.add_to_history(&entry.to_line()).await;
-        added.map_err(|error| Error::unavailable(error.to_string()))
+        Ok(act(redis, ("record", entry.to_line(), HISTORY_LENGTH)).await?)
     }
 
     pub(super) fn record_in_memory(&self, entry: HistoryEntry) {
@@ -101,12 +106,12 @@ impl Overrides {
         let Some(redis) = &self.redis else {
             return Ok(lock(&self.history).clone().into());
         };
-        let lines = redis.read_history().await;
-        let parse = |(millis, line): (u64, String)| {
-            let entry = serde_json::from_str(&line).ok()?;
+        let lines: Vec<String> = redis.command("LRANGE", HISTORY, &["0", "-1"]).await?;
+        let parse = |line: &String| {
+            let (millis, entry) = line.split_once('\n')?;
+            let (millis, entry) = (millis.parse().ok()?, serde_json::from_str(entry).ok()?);
             Some(HistoryEntry { millis, ..entry })
         };
-        let lines = lines.map_err(|error| failed("read", &error))?;
-        Ok(lines.into_iter().filter_map(parse).collect())
+        Ok(lines.iter().filter_map(parse).collect())
     }
 }

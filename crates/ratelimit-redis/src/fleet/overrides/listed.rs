@@ -1,16 +1,12 @@
 //! What an operator has changed while the servers run.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
 use ipnet::IpNet;
-use ratelimit_core::Quota;
+use ratelimit_core::{ConfigError, Quota};
 
-use super::{
-    Overrides,
-    format::{Id, Value},
-    table::Row,
-};
-use crate::{Error, UidHandle};
+use super::entry::{Entry, Id, Value};
+use crate::{Error, Limiter, UidHandle, uid::digest::Digest};
 
 /// What an [override](crate::Limiter::set_override) gives a uid. A [`Quota`] converts into it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,6 +15,15 @@ pub enum OverrideQuota {
     Limited(Quota),
     /// Every check is allowed, and none is counted.
     Unlimited,
+}
+
+impl OverrideQuota {
+    pub(super) fn parse(text: &str) -> Result<Self, ConfigError> {
+        match text {
+            "unlimited" => Ok(Self::Unlimited),
+            text => text.parse().map(Self::Limited),
+        }
+    }
 }
 
 impl From<Quota> for OverrideQuota {
@@ -38,236 +43,208 @@ impl fmt::Display for OverrideQuota {
 }
 
 /// An override in force, from [`Limiter::overrides`](crate::Limiter::overrides).
-#[derive(Clone)]
-pub struct Override {
-    limit_name: Box<str>,
-    handle: UidHandle,
-    uid: Option<Box<[u8]>>,
-    quota: OverrideQuota,
-    time_left: Option<Duration>,
-    reason: Option<String>,
-}
+#[derive(Debug, Clone)]
+pub struct Override(Digest, OverrideQuota, Listed);
 
 impl Override {
     /// The name of the limit or rule.
     pub fn limit_name(&self) -> &str {
-        &self.limit_name
+        &self.2.limit_name
     }
 
     /// Stands for the uid.
     pub fn handle(&self) -> UidHandle {
-        self.handle
+        UidHandle(self.0)
     }
 
     /// The uid itself, if it was given and its limit reveals uids. It is a client's text.
     pub fn uid(&self) -> Option<&[u8]> {
-        self.uid.as_deref()
+        self.2.value.uid.as_deref()
     }
 
     /// What the uid gets.
     pub fn quota(&self) -> &OverrideQuota {
-        &self.quota
+        &self.1
     }
 
     /// The time until it ends. There is none if it lasts for good.
     pub fn time_left(&self) -> Option<Duration> {
-        self.time_left
+        self.2.time_left
     }
 
     /// Why it was set, if a reason was given. It is a user's text.
     pub fn reason(&self) -> Option<&str> {
-        self.reason.as_deref()
-    }
-}
-
-impl fmt::Debug for Override {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Override")
-            .field("limit_name", &self.limit_name)
-            .field("handle", &self.handle)
-            .field("quota", &format_args!("{}", self.quota))
-            .field("time_left", &self.time_left)
-            .finish_non_exhaustive()
+        self.2.value.reason.as_deref()
     }
 }
 
 /// A block in force, from [`Limiter::blocks`](crate::Limiter::blocks).
 #[derive(Debug, Clone)]
-pub struct Block {
-    range: IpNet,
-    time_left: Option<Duration>,
-    reason: Option<String>,
-}
+pub struct Block(IpNet, Listed);
 
 impl Block {
     /// The range, such as `203.0.113.0/24` or `192.0.2.1/32`.
     pub fn range(&self) -> String {
-        self.range.to_string()
+        self.0.to_string()
     }
 
     /// The time until it ends. There is none if it lasts for good.
     pub fn time_left(&self) -> Option<Duration> {
-        self.time_left
+        self.1.time_left
     }
 
     /// Why it was set, if a reason was given. It is a user's text.
     pub fn reason(&self) -> Option<&str> {
-        self.reason.as_deref()
+        self.1.value.reason.as_deref()
     }
 }
 
 /// An override of a rule's or a tier's quota for everybody, from
 /// [`Limiter::overrides_for_all`](crate::Limiter::overrides_for_all).
 #[derive(Debug, Clone)]
-pub struct OverrideForAll {
-    limit_name: Box<str>,
-    tier: Option<Box<str>>,
-    quota: OverrideQuota,
-    time_left: Option<Duration>,
-    reason: Option<String>,
-}
+pub struct OverrideForAll(Option<String>, OverrideQuota, Listed);
 
 impl OverrideForAll {
     /// The name of the limit or rule.
     pub fn limit_name(&self) -> &str {
-        &self.limit_name
+        &self.2.limit_name
     }
 
     /// The tier. There is none if it replaces the rule's own quota.
     pub fn tier(&self) -> Option<&str> {
-        self.tier.as_deref()
+        self.0.as_deref()
     }
 
     /// What they get.
     pub fn quota(&self) -> &OverrideQuota {
-        &self.quota
+        &self.1
     }
 
     /// The time until it ends. There is none if it lasts for good.
     pub fn time_left(&self) -> Option<Duration> {
-        self.time_left
+        self.2.time_left
     }
 
     /// Why it was set, if a reason was given. It is a user's text.
     pub fn reason(&self) -> Option<&str> {
-        self.reason.as_deref()
+        self.2.value.reason.as_deref()
     }
 }
 
 /// A block of one caller, from [`Limiter::caller_blocks`](crate::Limiter::caller_blocks).
 #[derive(Debug, Clone)]
-pub struct CallerBlock {
-    handle: UidHandle,
-    id: Option<String>,
-    time_left: Option<Duration>,
-    reason: Option<String>,
-}
+pub struct CallerBlock(Digest, Listed);
 
 impl CallerBlock {
     /// Stands for the caller's id.
     pub fn handle(&self) -> UidHandle {
-        self.handle
+        UidHandle(self.0)
     }
 
     /// The id itself, if it was given and a rule by the caller reveals uids. It is a client's text.
     pub fn id(&self) -> Option<&str> {
-        self.id.as_deref()
+        str::from_utf8(self.1.value.uid.as_ref()?).ok()
     }
 
     /// The time until it ends. There is none if it lasts for good.
     pub fn time_left(&self) -> Option<Duration> {
-        self.time_left
+        self.1.time_left
     }
 
     /// Why it was set, if a reason was given. It is a user's text.
     pub fn reason(&self) -> Option<&str> {
-        self.reason.as_deref()
+        self.1.value.reason.as_deref()
     }
 }
 
-impl Overrides {
-    pub(crate) async fn list_overrides_for_all(
-        self: &Arc<Self>,
-    ) -> Result<Vec<OverrideForAll>, Error> {
-        let mut all = self
-            .list(|id, value, row, time_left| match id {
-                Id::All(name, tier) => Some(OverrideForAll {
-                    limit_name: name.into(),
-                    tier: tier.map(Into::into),
-                    quota: OverrideQuota::clone(&row.replacement.as_ref()?.quota),
-                    time_left,
-                    reason: value.details.reason,
-                }),
-                _ => None,
-            })
-            .await?;
-        all.sort_by_cached_key(|one| (one.limit_name.clone(), one.tier.clone()));
-        Ok(all)
+/// What all four have.
+#[derive(Debug, Clone)]
+struct Listed {
+    limit_name: String,
+    value: Value,
+    time_left: Option<Duration>,
+}
+
+impl Listed {
+    fn quota(&self) -> Option<OverrideQuota> {
+        OverrideQuota::parse(self.value.quota.as_ref()?).ok()
+    }
+}
+
+impl Limiter {
+    /// The overrides in force, by the name of their limit.
+    ///
+    /// It first brings this process up to date with Redis. That is the only way in which a process
+    /// whose [sync](crate::LimiterBuilder::sync_interval) is off learns of overrides and blocks.
+    pub async fn overrides(&self) -> Result<Vec<Override>, Error> {
+        let pick = |id: &Id| match id {
+            Id::Uid(_, uid) => Some(*uid),
+            _ => None,
+        };
+        self.list(pick, |uid, one| Some(Override(uid, one.quota()?, one)))
+            .await
     }
 
-    pub(crate) async fn list_caller_blocks(self: &Arc<Self>) -> Result<Vec<CallerBlock>, Error> {
-        let mut all = self
-            .list(|id, value, _, time_left| match id {
-                Id::Caller(handle) => Some(CallerBlock {
-                    handle,
-                    id: value.uid.map(|id| String::from_utf8_lossy(id).into()),
-                    time_left,
-                    reason: value.details.reason,
-                }),
-                _ => None,
-            })
-            .await?;
-        all.sort_by_cached_key(|one| (one.id.clone(), one.handle.0));
-        Ok(all)
+    /// The blocks in force, by address. Like [`overrides`](Self::overrides), it first brings this
+    /// process up to date.
+    pub async fn blocks(&self) -> Result<Vec<Block>, Error> {
+        let pick = |id: &Id| match id {
+            Id::Range(range) => Some(*range),
+            _ => None,
+        };
+        self.list(pick, |range, one| Some(Block(range, one))).await
     }
 
-    pub(crate) async fn list_overrides(self: &Arc<Self>) -> Result<Vec<Override>, Error> {
-        let mut all = self
-            .list(|id, value, row, time_left| match id {
-                Id::Uid(name, handle) => Some(Override {
-                    limit_name: name.into(),
-                    handle,
-                    uid: value.uid.map(Into::into),
-                    quota: OverrideQuota::clone(&row.replacement.as_ref()?.quota),
-                    time_left,
-                    reason: value.details.reason,
-                }),
-                _ => None,
-            })
-            .await?;
-        fn order(one: &Override) -> impl Ord {
-            (&one.limit_name, &one.uid, one.handle.0.0)
+    /// The overrides in force that a gate or the command has set for everybody. Like
+    /// [`overrides`](Self::overrides), it first brings this process up to date.
+    pub async fn overrides_for_all(&self) -> Result<Vec<OverrideForAll>, Error> {
+        let pick = |id: &Id| match id {
+            Id::All(_, tier) => Some(tier.clone()),
+            _ => None,
+        };
+        self.list(pick, |tier, one| {
+            Some(OverrideForAll(tier, one.quota()?, one))
+        })
+        .await
+    }
+
+    /// The blocks of callers in force, which a gate or the command has set. Like
+    /// [`overrides`](Self::overrides), it first brings this process up to date.
+    pub async fn caller_blocks(&self) -> Result<Vec<CallerBlock>, Error> {
+        let pick = |id: &Id| match id {
+            Id::Caller(id) => Some(*id),
+            _ => None,
+        };
+        self.list(pick, |id, one| Some(CallerBlock(id, one))).await
+    }
+
+    /// Catches up with Redis, and lists the entries in force in whose id `pick` finds something.
+    async fn list<K: Ord, T>(
+        &self,
+        pick: impl Fn(&Id) -> Option<K>,
+        make: fn(K, Listed) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
+        let overrides = self.0.fleet.overrides();
+        overrides.refresh(None).await?;
+        let now = overrides.clock.ticks();
+        let read = |entry: &Entry| {
+            let whom = pick(&entry.id).filter(|_| entry.is_in_force(|| now))?;
+            let left = Duration::from_micros(entry.until - now);
+            let listed = Listed {
+                limit_name: entry.id.limit_name().unwrap_or_default().into(),
+                value: Value::parse(&entry.value)?,
+                time_left: (entry.until != Entry::FOR_GOOD).then_some(left),
+            };
+            Some((whom, listed))
+        };
+        let mut all = Vec::from_iter(overrides.table().entries.values().filter_map(read));
+        fn order<K: Ord>((whom, one): &(K, Listed)) -> impl Ord {
+            (&one.limit_name, &one.value.uid, whom)
         }
         all.sort_unstable_by(|one, other| order(one).cmp(&order(other)));
-        Ok(all)
-    }
-
-    pub(crate) async fn list_blocks(self: &Arc<Self>) -> Result<Vec<Block>, Error> {
-        let mut all = self
-            .list(|id, value, _, time_left| match id {
-                Id::Range(range) => Some(Block {
-                    range,
-                    time_left,
-                    reason: value.details.reason,
-                }),
-                _ => None,
-            })
-            .await?;
-        all.sort_unstable_by_key(|block| block.range);
-        Ok(all)
-    }
-
-    /// Catches up with Redis, and gives each entry in force to `pick`, with its time left.
-    async fn list<T>(
-        self: &Arc<Self>,
-        pick: impl Fn(Id<'_>, Value<'_>, &Row, Option<Duration>) -> Option<T>,
-    ) -> Result<Vec<T>, Error> {
-        self.refresh().await?;
-        let now = self.clock.ticks();
-        let pick = |row: &Row| {
-            let (id, value) = (Id::parse(&row.entry.id)?, Value::parse(&row.entry.value)?);
-            pick(id, value, row, row.time_left(now))
-        };
-        Ok(self.table().in_force(now).filter_map(pick).collect())
+        Ok(all
+            .into_iter()
+            .filter_map(|(whom, one)| make(whom, one))
+            .collect())
     }
 }

@@ -1,15 +1,13 @@
 //! The overrides and blocks. Each process keeps all of them in memory, so a check needs no round
 //! trip for them, and Redis can lose them without harm.
 
-mod change;
-mod format;
+pub(crate) mod change;
+mod entry;
 pub(crate) mod history;
-mod in_force;
 pub(crate) mod listed;
 mod replacement;
 mod replication;
 mod table;
-mod write;
 
 use std::{
     collections::VecDeque,
@@ -24,35 +22,60 @@ use std::{
 };
 
 use ratelimit_core::internal::{OnceAMinute, unpoisoned};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
-use self::{
-    history::HistoryEntry,
-    in_force::{HAS_BLOCKS, HAS_CALLER_BLOCKS, HAS_OVERRIDES, INCOMPLETE, WAITING},
-    replication::Progress,
-    table::{Kind, Table},
-};
+pub(super) use self::replication::{ENTRIES, INDEX, OLD_HEAD};
+use self::{history::HistoryEntry, replication::Progress, table::Table};
 use crate::{
-    Error,
-    store::{
-        op::Op,
-        redis::{Redis, ScriptError},
-    },
+    store::{op::Op, redis::Redis},
     support::clock::Clock,
     uid::{address::unwrap_ipv4, digest::Digest},
 };
 
-pub use self::{
-    change::{Change, Setting, Subject},
-    in_force::InForce,
-};
+/// A process that syncs has yet to load all the entries.
+const INCOMPLETE: u8 = 1;
+/// They are on their way, and checks wait for them.
+const WAITING: u8 = 2;
+const HAS_OVERRIDES: u8 = 4;
+const HAS_BLOCKS: u8 = 8;
+const HAS_CALLER_BLOCKS: u8 = 16;
+
+/// What a request has to look for. It is all that one reads while there are no overrides or blocks.
+#[derive(Debug, Clone, Copy)]
+pub struct InForce(u8);
+
+impl InForce {
+    /// Whether the process is new, and the overrides and blocks are on their way.
+    #[inline]
+    pub fn is_loading(self) -> bool {
+        self.0 & WAITING != 0
+    }
+
+    /// Whether any uid has an override, or may turn out to have one.
+    #[inline]
+    pub fn may_have_overrides(self) -> bool {
+        self.0 & (INCOMPLETE | HAS_OVERRIDES) != 0
+    }
+
+    /// Whether any address is known to be blocked.
+    #[inline]
+    pub fn has_blocks(self) -> bool {
+        self.0 & HAS_BLOCKS != 0
+    }
+
+    /// Whether any caller is known to be blocked.
+    #[inline]
+    pub fn has_caller_blocks(self) -> bool {
+        self.0 & HAS_CALLER_BLOCKS != 0
+    }
+}
 
 pub(crate) struct Overrides {
     /// The bits of [`InForce`].
     flags: AtomicU8,
     table: RwLock<Table>,
     /// Wakes the checks that wait while `WAITING` is set.
-    is_waiting: watch::Sender<bool>,
+    wait_is_over: Notify,
     /// Held by the one task that is reading from Redis.
     progress: Arc<tokio::sync::Mutex<Progress>>,
     /// A store in memory has none.
@@ -69,7 +92,7 @@ impl Overrides {
         Arc::new(Self {
             flags: AtomicU8::new(if must_load { INCOMPLETE | WAITING } else { 0 }),
             table: RwLock::default(),
-            is_waiting: watch::Sender::new(must_load),
+            wait_is_over: Notify::new(),
             progress: Arc::default(),
             redis: redis.cloned(),
             history: Mutex::default(),
@@ -114,13 +137,6 @@ impl Overrides {
         self.flags.load(Acquire) & flag != 0
     }
 
-    fn set_flag(&self, flag: u8, is_set: bool) {
-        match is_set {
-            true => self.flags.fetch_or(flag, Release),
-            false => self.flags.fetch_and(!flag, Release),
-        };
-    }
-
     fn table(&self) -> RwLockReadGuard<'_, Table> {
         unpoisoned(self.table.read())
     }
@@ -128,35 +144,19 @@ impl Overrides {
     fn change<T>(&self, change: impl FnOnce(&mut Table) -> T) -> T {
         let mut table = unpoisoned(self.table.write());
         let result = change(&mut table);
-        let flag = |kind| match kind {
-            Kind::Override | Kind::OverrideForAll => HAS_OVERRIDES,
-            Kind::Range { .. } => HAS_BLOCKS,
-            Kind::Caller => HAS_CALLER_BLOCKS,
-            Kind::Unknown => 0,
-        };
-        let present = table.kinds().fold(0, |flags, kind| flags | flag(kind));
-        for flag in [HAS_OVERRIDES, HAS_BLOCKS, HAS_CALLER_BLOCKS] {
-            self.set_flag(flag, present & flag != 0);
-        }
+        let update = |flags| Some(flags & (INCOMPLETE | WAITING) | table.flags());
+        _ = self.flags.fetch_update(Release, Acquire, update);
         result
     }
 
-    /// Holds checks back, or lets them go on with what has been loaded.
-    fn set_waiting(&self, is_waiting: bool) {
-        self.is_waiting.send_if_modified(|own| {
-            self.set_flag(WAITING, is_waiting);
-            std::mem::replace(own, is_waiting) != is_waiting
-        });
+    /// Lets checks go on with what has been loaded.
+    fn stop_waiting(&self) {
+        self.flags.fetch_and(!WAITING, Release);
+        self.wait_is_over.notify_waiters();
     }
 
     fn mark_complete(&self) {
-        self.set_flag(INCOMPLETE, false);
-        self.set_waiting(false);
+        self.flags.fetch_and(!INCOMPLETE, Release);
+        self.stop_waiting();
     }
-}
-
-fn failed(verb: &str, error: &ScriptError) -> Error {
-    Error::unavailable(format!(
-        "the overrides and blocks cannot be {verb}: {error}"
-    ))
 }

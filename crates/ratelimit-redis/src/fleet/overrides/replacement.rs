@@ -1,11 +1,10 @@
 //! Puts a limit under an override's quota.
 
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Mutex, Once};
 
-use foldhash::HashMap;
 use ratelimit_core::internal::lock;
 
-use super::format::Value;
+use super::entry::Value;
 use crate::{
     Limit, OverrideQuota,
     store::op::{Op, Overridden},
@@ -14,11 +13,8 @@ use crate::{
 /// The most limits that an override remembers, as when each worker has a gate of its own.
 const MAX_LIMITS: usize = 32;
 
-/// Most overrides have one of a few quotas, so each text is read once for a page of them.
-pub(super) type Quotas = HashMap<String, Option<Arc<OverrideQuota>>>;
-
 pub(super) struct Replacement {
-    pub(super) quota: Arc<OverrideQuota>,
+    quota: OverrideQuota,
     given: Option<String>,
     /// The limits that were last checked, and each under the override, which is slow to make.
     limits: Mutex<Vec<(Limit, Limit)>>,
@@ -27,25 +23,20 @@ pub(super) struct Replacement {
 
 impl Replacement {
     /// Gives `None` for a quota that this process cannot read.
-    pub(super) fn read(value: Value<'_>, rule: &str, quotas: &mut Quotas) -> Option<Self> {
+    pub(super) fn read(value: Value, rule: &str) -> Option<Box<Self>> {
         let warn = |cause: &_| {
             tracing::warn!(target: "ratelimit_redis", rule, %cause, "an override has a quota that this process cannot read, so it does not apply here");
         };
-        let read = || match value.quota {
-            "unlimited" => Some(OverrideQuota::Unlimited),
-            text => (text.parse().inspect_err(warn).ok()).map(OverrideQuota::Limited),
-        };
-        let quota = quotas.entry(value.quota.into());
-        Some(Self {
-            quota: quota.or_insert_with(|| read().map(Arc::new)).clone()?,
-            given: value.details.given,
+        Some(Box::new(Self {
+            quota: OverrideQuota::parse(&value.quota?).inspect_err(warn).ok()?,
+            given: value.given,
             limits: Mutex::default(),
             algorithm_warning: Once::new(),
-        })
+        }))
     }
 
     pub(super) fn apply(&self, op: &mut Op) {
-        let OverrideQuota::Limited(quota) = &*self.quota else {
+        let OverrideQuota::Limited(quota) = &self.quota else {
             op.overridden = Overridden::Unlimited;
             return;
         };

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    time::Duration,
 };
 
 use foldhash::HashMap;
@@ -11,218 +10,140 @@ use ipnet::IpNet;
 use ratelimit_core::engine::Micros;
 
 use super::{
-    format::{Id, Value},
-    replacement::{Quotas, Replacement},
+    HAS_BLOCKS, HAS_CALLER_BLOCKS, HAS_OVERRIDES,
+    entry::{Entry, Id},
+    replacement::Replacement,
 };
 use crate::{
     limit::{audience::Audience, limit_options},
-    store::{op::Op, redis::Entry},
+    store::op::Op,
     uid::digest::{Digest, Digester},
 };
 
-/// Times are ticks of this process's clock.
 #[derive(Default)]
 pub(super) struct Table {
-    rows: HashMap<Key, Row>,
-    /// The active rows that have an end.
+    pub(super) entries: HashMap<Key, Entry>,
+    /// Those that are yet to end, by the tick at which they do.
     ends: BTreeSet<(Micros, Key)>,
-    /// How many rows of each kind are active.
-    active: BTreeMap<Kind, usize>,
+    /// How many of those there are of each kind.
+    kinds: BTreeMap<Kind, usize>,
     /// The latest stamp of an entry that Redis has deleted, long after its end, as far as this knows.
     pub(super) horizon: u64,
 }
 
+/// An [`Id`] in the form that a check has at hand.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Key {
+pub(super) enum Key {
     Account(Digest),
     Audience(Digest),
     Range(IpNet),
     Caller(Digest),
-    /// A later version wrote it. It is kept so that it can be written back.
-    Unknown(Digest),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
-    Override,
-    OverrideForAll,
-    Caller,
-    Unknown,
-    Range { is_ipv6: bool, prefix_len: u8 },
-}
-
-/// An entry that has been read, so that merging it holds the table's lock only briefly.
-pub(super) struct Row {
-    key: Key,
-    pub(super) entry: Entry,
-    end: Option<Micros>,
-    /// It was in force when the table last looked.
-    is_active: bool,
-    /// Redis is known to hold it.
-    is_stored: bool,
-    /// Only an override has one, and only if this process can read it.
-    pub(super) replacement: Option<Box<Replacement>>,
 }
 
 impl Key {
-    fn of(text: &str) -> Self {
-        let digest = |text: &str| Digester::for_names().digest(text.as_bytes());
-        match Id::parse(text) {
-            Some(Id::Uid(name, handle)) => Self::Account(handle.0 ^ digest(name)),
-            Some(Id::All(name, tier)) => (Audience::of(tier).under(digest(name)))
-                .map_or(Self::Unknown(digest(text)), Self::Audience),
-            Some(Id::Caller(handle)) => Self::Caller(handle.0),
-            Some(Id::Range(range)) => Self::Range(range),
-            None => Self::Unknown(digest(text)),
+    fn of(id: &Id) -> Self {
+        let digest = |name: &str| Digester::for_names().digest(name.as_bytes());
+        match id {
+            Id::Uid(name, uid) => Self::Account(*uid ^ digest(name)),
+            Id::All(name, tier) => Self::Audience(Audience::digest(tier.as_deref()) ^ digest(name)),
+            Id::Range(range) => Self::Range(*range),
+            Id::Caller(id) => Self::Caller(*id),
         }
     }
 
     fn kind(self) -> Kind {
         match self {
-            Self::Account(_) => Kind::Override,
-            Self::Audience(_) => Kind::OverrideForAll,
+            Self::Account(_) | Self::Audience(_) => Kind::Override,
+            Self::Range(range) => Kind::Range(range.addr().is_ipv6(), range.prefix_len()),
             Self::Caller(_) => Kind::Caller,
-            Self::Unknown(_) => Kind::Unknown,
-            Self::Range(range) => Kind::Range {
-                is_ipv6: range.addr().is_ipv6(),
-                prefix_len: range.prefix_len(),
-            },
         }
     }
 }
 
-impl Row {
-    /// `millis` is the time on the clock that the entry's end goes by, at the tick `now`.
-    pub(super) fn read(entry: Entry, millis: u64, now: Micros, quotas: &mut Quotas) -> Self {
-        let left = entry.end.map(|end| end.saturating_sub(millis));
-        let value = Value::parse(&entry.value).filter(|_| left != Some(0));
-        let is_active = value.is_some();
-        let replacement = match (value, Id::parse(&entry.id)) {
-            (Some(value), Some(Id::Uid(rule, _) | Id::All(rule, _))) => {
-                Replacement::read(value, rule, quotas)
-            }
-            _ => None,
-        };
-        Self {
-            key: Key::of(&entry.id),
-            end: left.map(|left| now.saturating_add(left.saturating_mul(1_000))),
-            is_active,
-            is_stored: true,
-            replacement: replacement.map(Box::new),
-            entry,
-        }
-    }
-
-    pub(super) fn time_left(&self, now: Micros) -> Option<Duration> {
-        Some(Duration::from_micros(self.end?.saturating_sub(now)))
-    }
-
-    /// Most lookups find no row with an end, and need no look at the clock.
-    fn is_in_force(&self, now: impl FnOnce() -> Micros) -> bool {
-        self.is_active && self.end.is_none_or(|end| now() < end)
-    }
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Override,
+    /// Whether it is IPv6, and the length of its prefix.
+    Range(bool, u8),
+    Caller,
 }
 
 impl Table {
-    /// Takes `row` unless a later one is here, and returns whether it was news.
-    pub(super) fn merge(&mut self, row: Row) -> bool {
-        if let Some(own) = self.rows.get_mut(&row.key)
-            && own.entry.stamp >= row.entry.stamp
+    /// Takes `entry` unless a later one is here, and returns whether it was news.
+    pub(super) fn merge(&mut self, entry: Entry) -> bool {
+        let key = Key::of(&entry.id);
+        if let Some(own) = self.entries.get_mut(&key)
+            && own.stamp >= entry.stamp
         {
-            own.is_stored |= own.entry.stamp == row.entry.stamp;
+            own.is_stored |= own.stamp == entry.stamp;
             return false;
         }
-        self.remove(row.key);
-        if row.is_active {
-            *self.active.entry(row.key.kind()).or_default() += 1;
-            self.ends.extend(row.end.map(|end| (end, row.key)));
+        self.end(key);
+        if entry.until > 0 {
+            *self.kinds.entry(key.kind()).or_default() += 1;
+            self.ends.insert((entry.until, key));
         }
-        self.rows.insert(row.key, row);
+        self.entries.insert(key, entry);
         true
     }
 
-    /// Removes an entry unless its stamp is past `horizon`, and returns whether it was active.
-    pub(super) fn delete(&mut self, id: &str, horizon: u64) -> bool {
-        self.stamp(id) <= horizon && self.remove(Key::of(id)).is_some_and(|row| row.is_active)
+    /// Removes an entry unless its stamp is past `horizon`, and returns whether there was one.
+    pub(super) fn delete(&mut self, id: &Id, horizon: u64) -> bool {
+        self.stamp(id) <= horizon && self.remove(Key::of(id))
     }
 
     /// The stamp of the entry with this id, or 0.
-    pub(super) fn stamp(&self, id: &str) -> u64 {
-        self.rows.get(&Key::of(id)).map_or(0, |row| row.entry.stamp)
+    pub(super) fn stamp(&self, id: &Id) -> u64 {
+        let entry = self.entries.get(&Key::of(id));
+        entry.map_or(0, |entry| entry.stamp)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.rows.is_empty() && self.horizon == 0
-    }
-
-    /// To be called when a scan of Redis begins, which then shows what Redis holds.
-    pub(super) fn begin_scan(&mut self) {
-        self.rows.values_mut().for_each(|row| row.is_stored = false);
-    }
-
-    /// Returns the later of the two horizons. If that is Redis's, this process has missed deletions,
+    /// To be called after a scan. If Redis's horizon is the later, this process has missed deletions,
     /// and an entry up to it that Redis lacks was not lost.
-    pub(super) fn end_scan(&mut self, horizon: u64) -> u64 {
+    pub(super) fn advance_horizon(&mut self, horizon: u64) {
         if horizon > self.horizon {
             self.horizon = horizon;
-            let deleted = self.lost().filter(|row| row.entry.stamp <= horizon);
-            for key in Vec::from_iter(deleted.map(|row| row.key)) {
+            let entries = self.entries.iter();
+            let deleted = entries.filter(|(_, entry)| !entry.is_stored && entry.stamp <= horizon);
+            for key in Vec::from_iter(deleted.map(|(key, _)| *key)) {
                 self.remove(key);
             }
         }
-        self.horizon
     }
 
-    /// What the last scan did not find.
-    pub(super) fn lost(&self) -> impl Iterator<Item = &Row> {
-        self.rows.values().filter(|row| !row.is_stored)
+    /// An entry that has ended by `now`, and is still counted.
+    pub(super) fn newly_ended(&self, now: Micros) -> Option<Key> {
+        let (until, key) = self.ends.first()?;
+        (*until <= now).then_some(*key)
     }
 
-    pub(super) fn has_newly_ended(&self, now: Micros) -> bool {
-        self.ends.first().is_some_and(|(end, _)| *end <= now)
-    }
-
-    /// Stops counting the rows that have ended. With no Redis, there is no need to keep them.
-    pub(super) fn expire(&mut self, now: Micros, keeps_ended: bool) {
-        while self.has_newly_ended(now)
-            && let Some((_, key)) = self.ends.pop_first()
+    /// Stops counting an entry, but keeps it so that no older one can return.
+    pub(super) fn end(&mut self, key: Key) {
+        if let Some(entry) = self.entries.get_mut(&key)
+            && self.ends.remove(&(entry.until, key))
         {
-            if let Some(mut row) = self.remove(key).filter(|_| keeps_ended) {
-                (row.is_active, row.replacement) = (false, None);
-                self.rows.insert(key, row);
-            }
+            (entry.until, entry.replacement) = Default::default();
+            self.kinds.entry(key.kind()).and_modify(|count| *count -= 1);
+            self.kinds.retain(|_, count| *count > 0);
         }
     }
 
-    fn remove(&mut self, key: Key) -> Option<Row> {
-        let row = self.rows.remove(&key)?;
-        if row.is_active {
-            self.active
-                .entry(key.kind())
-                .and_modify(|count| *count -= 1);
-            self.active.retain(|_, count| *count > 0);
-            self.ends.remove(&(row.end.unwrap_or_default(), key));
-        }
-        Some(row)
+    pub(super) fn remove(&mut self, key: Key) -> bool {
+        self.end(key);
+        self.entries.remove(&key).is_some()
     }
 
-    pub(super) fn kinds(&self) -> impl Iterator<Item = Kind> {
-        self.active.keys().copied()
-    }
-
-    pub(super) fn count_active(&self) -> usize {
-        self.active.values().sum()
-    }
-
-    pub(super) fn in_force(&self, now: Micros) -> impl Iterator<Item = &Row> {
-        self.rows
-            .values()
-            .filter(move |row| row.is_in_force(|| now))
+    pub(super) fn flags(&self) -> u8 {
+        self.kinds.keys().fold(0, |flags, kind| match kind {
+            Kind::Override => flags | HAS_OVERRIDES,
+            Kind::Range(..) => flags | HAS_BLOCKS,
+            Kind::Caller => flags | HAS_CALLER_BLOCKS,
+        })
     }
 
     /// The override of `op`'s uid, or else that of all who have its quota.
     pub(super) fn replacement(&self, op: &Op, now: impl Fn() -> Micros) -> Option<&Replacement> {
-        let find = |key| self.get(key, &now)?.replacement.as_deref();
+        let find = |key| self.get(key, &now)?.replacement();
         find(Key::Account(op.account())).or_else(|| {
             let audience = limit_options(&op.limit).audience;
             find(Key::Audience(audience.under(op.limit.name_digest())?))
@@ -234,18 +155,16 @@ impl Table {
     }
 
     pub(super) fn blocks_address(&self, ip: IpAddr, now: impl Fn() -> Micros) -> bool {
-        let range = |kind| match kind {
-            Kind::Range {
-                is_ipv6,
-                prefix_len,
-            } if is_ipv6 == ip.is_ipv6() => IpNet::new(ip, prefix_len).ok(),
+        let mut ranges = self.kinds.keys().filter_map(|kind| match *kind {
+            Kind::Range(is_ipv6, length) if is_ipv6 == ip.is_ipv6() => IpNet::new(ip, length).ok(),
             _ => None,
-        };
-        let mut ranges = self.kinds().filter_map(range);
+        });
         ranges.any(|range| self.get(Key::Range(range.trunc()), &now).is_some())
     }
 
-    fn get(&self, key: Key, now: impl Fn() -> Micros) -> Option<&Row> {
-        self.rows.get(&key).filter(|row| row.is_in_force(now))
+    fn get(&self, key: Key, now: impl Fn() -> Micros) -> Option<&Entry> {
+        self.entries
+            .get(&key)
+            .filter(|entry| entry.is_in_force(now))
     }
 }

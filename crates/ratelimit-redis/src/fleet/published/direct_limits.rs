@@ -30,10 +30,6 @@ pub(super) struct DirectLimits {
 }
 
 impl DirectLimits {
-    pub(super) fn has(&self, name: Digest) -> bool {
-        self.by_name.contains_key(&name)
-    }
-
     /// To be called before each round of [`add`](Self::add).
     pub(super) fn make_room(&mut self, now: Instant) {
         if self.by_name.len() >= MAX_NAMES {
@@ -43,21 +39,26 @@ impl DirectLimits {
         }
     }
 
-    pub(super) fn add(&mut self, limit: Limit, now: Instant) {
-        if self.by_name.len() >= MAX_NAMES && !self.has(limit.name_digest()) {
-            return;
+    /// Takes the limits of one name that have been checked. Returns `false` if it has no room for them.
+    pub(super) fn add(&mut self, checked: Vec<Limit>, now: Instant) -> bool {
+        for limit in checked {
+            let name = limit.name_digest();
+            if self.by_name.len() >= MAX_NAMES && !self.by_name.contains_key(&name) {
+                return false;
+            }
+            let limits = self.by_name.entry(name).or_default();
+            let is_same = |seen: &Limit| seen.has_terms_of(&limit);
+            let before = limits.len();
+            limits.retain(|(seen, used)| is_same(seen) || now - *used < IDLE);
+            self.has_changed |= limits.len() < before;
+            if let Some((_, used)) = limits.iter_mut().find(|(seen, _)| is_same(seen)) {
+                *used = now;
+            } else if limits.len() < MAX_QUOTAS {
+                limits.push((limit, now));
+                self.has_changed = true;
+            }
         }
-        let limits = self.by_name.entry(limit.name_digest()).or_default();
-        let is_same = |seen: &Limit| seen.has_terms_of(&limit);
-        let before = limits.len();
-        limits.retain(|(seen, used)| is_same(seen) || now - *used < IDLE);
-        self.has_changed |= limits.len() < before;
-        if let Some((_, used)) = limits.iter_mut().find(|(seen, _)| is_same(seen)) {
-            *used = now;
-        } else if limits.len() < MAX_QUOTAS {
-            limits.push((limit, now));
-            self.has_changed = true;
-        }
+        true
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Limit> {
@@ -71,8 +72,8 @@ mod tests {
 
     use super::*;
 
-    fn limit(name: impl ToString, count: u64) -> Limit {
-        Limit::new(name.to_string(), Quota::per_day(count))
+    fn limit(name: impl ToString, count: u64) -> Vec<Limit> {
+        vec![Limit::new(name.to_string(), Quota::per_day(count))]
     }
 
     #[test]
@@ -84,23 +85,17 @@ mod tests {
         assert_eq!(limits.iter().count(), MAX_NAMES);
 
         limits.make_room(start + IDLE);
-        limits.add(limit("sms", 1), start + IDLE);
-        assert!(limits.has(limit("sms", 1).name_digest()));
+        assert!(limits.add(limit("sms", 1), start + IDLE));
     }
 
     #[test]
     fn a_quota_that_was_replaced_is_forgotten() {
         let (mut limits, start) = (DirectLimits::default(), Instant::now());
-        let quotas = |limits: &DirectLimits| -> Vec<String> {
-            limits
-                .iter()
-                .map(|limit| limit.quota().to_string())
-                .collect()
-        };
+        let counts = |all: &DirectLimits| Vec::from_iter(all.iter().map(|one| one.quota().count()));
         limits.add(limit("sms", 1), start);
         limits.add(limit("sms", 2), start + IDLE / 2);
-        assert_eq!(quotas(&limits), ["1/1d", "2/1d"]);
+        assert_eq!(counts(&limits), [1, 2]);
         limits.add(limit("sms", 2), start + IDLE);
-        assert_eq!(quotas(&limits), ["2/1d"]);
+        assert_eq!(counts(&limits), [2]);
     }
 }

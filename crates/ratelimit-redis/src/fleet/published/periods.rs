@@ -6,13 +6,12 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
+    mem,
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
-
-use super::traffic::Traffic;
+use super::sketch::Traffic;
 
 /// A period is kept for this long after its end.
 const WINDOW: Duration = Duration::from_secs(300);
@@ -25,158 +24,103 @@ const BUDGET: usize = 64 * 1024;
 /// The lengths that lists are cut to. With 128, no count is off by more than 1/129 of the total.
 const LENGTHS: [usize; 5] = [128, 64, 32, 16, 10];
 
-#[derive(Default)]
-pub(super) struct Periods {
-    /// Oldest first.
-    periods: VecDeque<Period>,
-    /// That of the first.
-    first_number: u64,
-    /// The traffic of the last period while that lasts, by rule.
-    current: HashMap<Box<str>, Traffic>,
-}
+/// Each rule's name and JSON.
+type Batch = Vec<(String, String)>;
 
-struct Period {
-    ends: Instant,
-    parts: HashMap<Box<str>, Part>,
+pub(super) struct Periods {
+    /// Periods are numbered from here.
+    start: Instant,
+    current: u32,
+    /// By period and rule.
+    parts: BTreeMap<(u32, String), Part>,
 }
 
 #[derive(Default)]
 struct Part {
-    /// It is made when the period is over.
-    text: Option<String>,
-    unsent: Option<Unsent>,
-}
-
-#[derive(Clone, Copy)]
-struct Unsent {
-    since: Instant,
-    refusals: u64,
-    checks: u64,
-}
-
-/// Some rules' parts of one period.
-pub(super) struct Batch {
-    pub(super) period: u64,
-    pub(super) expires: Instant,
-    /// Each rule's name and text.
-    pub(super) rules: Vec<(Box<str>, String)>,
+    traffic: Traffic,
+    /// It takes the place of the traffic when the period is over.
+    json: Option<String>,
+    /// Since when it has had traffic that Redis lacks, and how many refusals are among that.
+    unsent: Option<(Instant, u64)>,
 }
 
 impl Periods {
-    /// Adds the traffic since the last call.
-    pub(super) fn add(&mut self, rules: Vec<Traffic>, now: Instant) {
-        let length = self.length();
-        if let Some(last) = self.periods.back_mut().filter(|last| last.ends <= now) {
-            for (rule, traffic) in std::mem::take(&mut self.current) {
-                last.parts.entry(rule).or_default().text = Some(traffic.to_text(length));
-            }
+    pub(super) fn new(start: Instant) -> Self {
+        Self {
+            start,
+            current: 0,
+            parts: BTreeMap::new(),
         }
-        while self
-            .periods
-            .front()
-            .is_some_and(|first| first.ends + WINDOW <= now)
-        {
-            self.periods.pop_front();
-            self.first_number += 1;
-        }
-        if self.current.is_empty() && !rules.is_empty() {
-            self.periods.push_back(Period {
-                ends: now + PERIOD,
-                parts: HashMap::default(),
-            });
-        }
-        let Some(period) = self.periods.back_mut() else {
+    }
+
+    pub(super) fn expiry(&self, period: u32) -> Instant {
+        self.start + PERIOD * (period + 1) + WINDOW
+    }
+
+    /// Closes the period that has ended, and drops those that have expired.
+    pub(super) fn advance(&mut self, now: Instant) {
+        let period = ((now - self.start).as_secs() / PERIOD.as_secs()) as u32;
+        if mem::replace(&mut self.current, period) == period {
             return;
-        };
-        for traffic in rules {
-            let unsent = period
-                .parts
-                .entry(traffic.rule.clone())
-                .or_default()
-                .mark_unsent(now);
-            unsent.refusals += traffic.refusals.total;
-            unsent.checks += traffic.checks.total;
-            match self.current.get_mut(&traffic.rule) {
-                Some(sum) => sum.merge(traffic),
-                None => _ = self.current.insert(traffic.rule.clone(), traffic),
-            }
         }
+        let length = self.length();
+        let oldest = period.saturating_sub((WINDOW.as_secs() / PERIOD.as_secs()) as u32);
+        self.parts
+            .retain(|(period, _), Part { traffic, json, .. }| {
+                json.get_or_insert_with(|| mem::take(traffic).to_json(length));
+                *period >= oldest
+            });
+    }
+
+    pub(super) fn add(&mut self, rule: String, traffic: Traffic, now: Instant) {
+        let part = self.parts.entry((self.current, rule)).or_default();
+        part.unsent.get_or_insert((now, 0)).1 += traffic.refusals.total;
+        part.traffic.merge(traffic);
     }
 
     pub(super) fn send_all_again(&mut self, now: Instant) {
-        let parts = self
-            .periods
-            .iter_mut()
-            .flat_map(|period| period.parts.values_mut());
-        parts.for_each(|part| _ = part.mark_unsent(now));
+        for part in self.parts.values_mut() {
+            part.unsent.get_or_insert((now, 0));
+        }
     }
 
-    /// What this sync is to send. Half of the budget goes to the parts with the most new refusals,
-    /// so that an attack shows at once, and the rest to those that have waited longest.
-    pub(super) fn next_batches(&self) -> Vec<Batch> {
-        let mut waiting = Vec::new();
-        for (number, period) in (self.first_number..).zip(&self.periods) {
-            let unsent = period
-                .parts
-                .iter()
-                .filter_map(|(rule, part)| Some((part.unsent?, rule, part)));
-            waiting.extend(
-                unsent.map(|(unsent, rule, part)| (unsent, number, period.ends, rule, part)),
-            );
-        }
-        let (length, mut bytes, mut batches) = (self.length(), 0, BTreeMap::new());
-        waiting.sort_by_key(|(unsent, ..)| (unsent.refusals, unsent.checks));
+    /// What this sync is to send, by period. Half of the budget goes to the parts with the most new
+    /// refusals, so that an attack shows at once, and the rest to those that have waited longest.
+    pub(super) fn next_batches(&self) -> BTreeMap<u32, Batch> {
+        let parts = self.parts.iter();
+        let unsent = parts.filter_map(|(key, part)| Some((part.unsent?, key, part)));
+        let mut waiting = Vec::from_iter(unsent);
+        waiting.sort_by_key(|&((since, refusals), ..)| (refusals, Reverse(since)));
+        let (length, mut bytes, mut batches) = (self.length(), 0, BTreeMap::<_, Batch>::new());
         for budget in [BUDGET / 2, BUDGET] {
             while bytes < budget
-                && let Some((_, period, ends, rule, part)) = waiting.pop()
+                && let Some((_, (period, rule), part)) = waiting.pop()
             {
-                let current = || Some(self.current.get(rule)?.to_text(length));
-                let text = part.text.clone().or_else(current).unwrap_or_default();
-                bytes += rule.len() + text.len();
-                let batch = Batch {
-                    period,
-                    expires: ends + WINDOW,
-                    rules: Vec::new(),
-                };
+                let json = (part.json.clone()).unwrap_or_else(|| part.traffic.to_json(length));
+                bytes += rule.len() + json.len();
                 batches
-                    .entry(period)
-                    .or_insert(batch)
-                    .rules
-                    .push((rule.clone(), text));
+                    .entry(*period)
+                    .or_default()
+                    .push((rule.clone(), json));
             }
-            waiting.sort_by_key(|(unsent, ..)| Reverse(unsent.since));
+            waiting.sort_by_key(|&((since, _), ..)| Reverse(since));
         }
-        batches.into_values().collect()
+        batches
     }
 
-    pub(super) fn mark_sent(&mut self, batch: &Batch) {
-        let parts = &mut self.periods[(batch.period - self.first_number) as usize].parts;
-        for (rule, _) in &batch.rules {
-            parts.entry(rule.clone()).or_default().unsent = None;
+    pub(super) fn mark_sent(&mut self, period: u32, batch: Batch) {
+        for (rule, _) in batch {
+            self.parts.entry((period, rule)).or_default().unsent = None;
         }
     }
 
-    /// The longest lists at which all of the current period fits the budget.
+    /// The longest lists at which all of the open period fits the budget.
     fn length(&self) -> usize {
-        let fits = |length: &usize| {
-            self.current
-                .values()
-                .map(|one| one.size(*length))
-                .sum::<usize>()
-                <= BUDGET
-        };
+        let open = || self.parts.values().filter(|part| part.json.is_none());
+        let size = |length| open().map(|part| part.traffic.size(length)).sum::<usize>();
         let [longer @ .., shortest] = LENGTHS;
-        longer.into_iter().find(fits).unwrap_or(shortest)
-    }
-}
-
-impl Part {
-    fn mark_unsent(&mut self, now: Instant) -> &mut Unsent {
-        self.unsent.get_or_insert(Unsent {
-            since: now,
-            refusals: 0,
-            checks: 0,
-        })
+        let fits = longer.into_iter().find(|length| size(*length) <= BUDGET);
+        fits.unwrap_or(shortest)
     }
 }
 
@@ -186,33 +130,32 @@ mod tests {
     use crate::{RuleTop, uid::digest::Digest};
 
     /// A process, and what Redis holds of it.
-    #[derive(Default)]
-    struct Published {
-        periods: Periods,
-        stored: BTreeMap<(u64, Box<str>), (String, Instant)>,
-    }
+    struct Published(Periods, BTreeMap<(u32, String), String>);
 
     impl Published {
-        /// Returns the bytes sent.
-        fn sync(&mut self, rules: Vec<Traffic>, now: Instant) -> usize {
-            self.periods.add(rules, now);
-            self.stored.retain(|_, (_, expires)| now < *expires);
-            let mut bytes = 0;
-            for batch in self.periods.next_batches() {
-                self.periods.mark_sent(&batch);
-                for (rule, text) in batch.rules {
-                    bytes += rule.len() + text.len();
-                    self.stored
-                        .insert((batch.period, rule), (text, batch.expires));
-                }
-            }
-            bytes
+        fn new() -> Self {
+            Self(Periods::new(Instant::now()), BTreeMap::new())
         }
 
-        fn top(&self) -> Vec<RuleTop> {
+        /// Returns the bytes sent, and what `top` then shows.
+        fn sync(&mut self, rules: Vec<Traffic>, second: u64) -> (usize, Vec<RuleTop>) {
+            let Self(periods, stored) = self;
+            let (now, mut bytes) = (periods.start + Duration::from_secs(second), 0);
+            periods.advance(now);
+            for (rule, traffic) in rules.into_iter().enumerate() {
+                periods.add(format!("rule-{rule}"), traffic, now);
+            }
+            for (period, batch) in periods.next_batches() {
+                for (rule, json) in batch.clone() {
+                    bytes += rule.len() + json.len();
+                    stored.insert((period, rule), json);
+                }
+                periods.mark_sent(period, batch);
+            }
+            stored.retain(|(period, _), _| now < periods.expiry(*period));
             let mut reader = TopReader::default();
-            self.stored.values().for_each(|(text, _)| reader.add(text));
-            reader.finish()
+            (stored.iter()).for_each(|((_, rule), json)| reader.add(rule.clone(), json));
+            (bytes, reader.finish())
         }
     }
 
@@ -220,73 +163,62 @@ mod tests {
         Digest(u128::from(number).to_le_bytes())
     }
 
-    /// A rule's checks, of which uid 0 has a fifth, and `uids` others unequal shares of the rest.
-    fn traffic(rule: usize, uids: u64) -> Traffic {
-        let mut traffic = Traffic::new(&format!("rule-{rule}"), false);
-        for number in 1..=uids {
-            (0..=number % 3).for_each(|_| traffic.checks.add(uid(number), None));
-        }
-        (0..uids / 2).for_each(|_| traffic.checks.add(uid(0), None));
-        traffic
+    /// Each rule's checks, of which uid 0 has a fifth, and `uids` others unequal shares of the rest.
+    fn traffic(rules: usize, uids: u64) -> Vec<Traffic> {
+        let one = |_| {
+            let mut traffic: Traffic = Traffic::default();
+            for number in 1..=uids {
+                (0..=number % 3).for_each(|_| traffic.checks.add(uid(number), None));
+            }
+            (0..uids / 2).for_each(|_| traffic.checks.add(uid(0), None));
+            traffic
+        };
+        (0..rules).map(one).collect()
     }
 
     #[test]
     fn a_check_counts_for_five_minutes_and_at_most_a_period_more() {
-        let (mut published, start) = (Published::default(), Instant::now());
-        let mut checks_at = |second: u64, is_busy: bool| {
-            let mut traffic = Traffic::new("api", false);
-            traffic.checks.add(uid(0), None);
-            published.sync(
-                Vec::from_iter(is_busy.then_some(traffic)),
-                start + Duration::from_secs(second),
-            );
-            published.top().first().map_or(0, RuleTop::checks)
+        let mut published = Published::new();
+        let mut syncs_counted = |second: u64, is_busy: bool| {
+            let (_, top) = published.sync(traffic(is_busy.into(), 1), second);
+            top.first().map_or(0, RuleTop::checks) / 2
         };
         for second in 0..300 {
-            assert_eq!(checks_at(second, true), second + 1);
+            assert_eq!(syncs_counted(second, true), second + 1);
         }
         for second in 300..700 {
-            assert!((300..=330).contains(&checks_at(second, true)));
+            assert!((300..=330).contains(&syncs_counted(second, true)));
         }
-        assert_eq!(checks_at(1_019, false), 10);
-        assert_eq!(checks_at(1_020, false), 0);
+        assert_eq!(syncs_counted(1_019, false), 10);
+        assert_eq!(syncs_counted(1_020, false), 0);
+        assert!(published.0.parts.is_empty());
     }
 
     #[test]
     fn a_few_busy_rules_are_sent_whole_at_each_sync() {
-        let mut published = Published::default();
-        published.sync(
-            (0..10).map(|rule| traffic(rule, 126)).collect(),
-            Instant::now(),
-        );
-        let top = published.top();
+        let (_, top) = Published::new().sync(traffic(10, 126), 0);
         assert_eq!(top.len(), 10);
-        assert!(
-            top.iter()
-                .flat_map(RuleTop::busiest)
-                .all(|entry| entry.is_exact())
-        );
+        let mut entries = top.iter().flat_map(RuleTop::busiest);
+        assert!(entries.all(|entry| entry.is_exact()));
     }
 
     #[test]
     fn a_thousand_busy_rules_keep_to_the_budget_and_an_attack_shows_at_once() {
-        let (mut published, start) = (Published::default(), Instant::now());
-        for second in 0..20 {
-            let is_busy = second < 10;
-            let mut rules =
-                Vec::from_iter((0..1_000).filter(|_| is_busy).map(|rule| traffic(rule, 24)));
-            if second == 5 {
+        let mut published = Published::new();
+        for sync in 0..20 {
+            let mut rules = traffic(if sync < 10 { 1_000 } else { 0 }, 24);
+            if sync == 5 {
                 rules[700].refusals.add(uid(7), None);
             }
             // This passes the end of a period.
-            let bytes = published.sync(rules, start + Duration::from_secs(4 * second));
+            let (bytes, top) = published.sync(rules, 4 * sync);
             assert!(bytes < BUDGET + 1_000, "{bytes}");
-            if second == 5 {
-                assert_eq!(published.top()[0].most_refused()[0].handle().0, uid(7));
+            if sync == 5 {
+                assert_eq!(top[0].most_refused()[0].handle().0, uid(7));
             }
         }
-        let top = published.top();
-        assert_eq!(top.len(), 1_000);
+        let (bytes, top) = published.sync(Vec::new(), 80);
+        assert_eq!((bytes, top.len()), (0, 1_000));
         for rule in top {
             let first = &rule.busiest()[0];
             assert_eq!(

@@ -12,7 +12,7 @@ use ratelimit_core::internal::lock;
 
 use super::{
     direct_limits::{MAX_NAMES, MAX_QUOTAS, is_direct},
-    traffic::Traffic,
+    sketch::Traffic,
 };
 use crate::{Limit, limit::limit_options, support::striped::thread_number, uid::digest::Digest};
 
@@ -37,9 +37,10 @@ pub(crate) struct Rules {
 
 pub(crate) type Recording<'a> = MutexGuard<'a, Rules>;
 
+#[derive(Default)]
 pub(super) struct Recorded {
+    pub(super) name: String,
     pub(super) traffic: Traffic,
-    pub(super) is_direct: bool,
     /// The direct limits of this name that were checked, one for each quota.
     pub(super) limits: Vec<Limit>,
 }
@@ -60,10 +61,10 @@ impl Recorder {
         (self.0.iter()).any(|stripe| !lock(&stripe.0).by_name.is_empty())
     }
 
-    /// Takes all that has been counted, with the digest of each rule's name.
-    pub(super) fn drain(&self) -> impl Iterator<Item = (Digest, Recorded)> {
+    /// Takes all that has been counted.
+    pub(super) fn drain(&self) -> impl Iterator<Item = Recorded> {
         let stripes = self.0.iter();
-        stripes.flat_map(|stripe| mem::take(&mut *lock(&stripe.0)).by_name)
+        stripes.flat_map(|stripe| mem::take(&mut *lock(&stripe.0)).by_name.into_values())
     }
 }
 
@@ -83,7 +84,12 @@ impl Rules {
         if is_refused {
             recorded.traffic.refusals.add(uid, shown);
         }
-        recorded.note_quota(limit);
+        if is_direct(limit)
+            && recorded.limits.len() < MAX_QUOTAS
+            && !recorded.limits.iter().any(|seen| seen.has_terms_of(limit))
+        {
+            recorded.limits.push(limit.clone());
+        }
     }
 
     fn find_or_add(&mut self, limit: &Limit) -> Option<&mut Recorded> {
@@ -99,23 +105,8 @@ impl Rules {
             return None;
         }
         self.direct += usize::from(is_direct);
-        let recorded = Recorded {
-            traffic: Traffic::new(limit.name(), limit.is_shadow()),
-            is_direct,
-            limits: Vec::new(),
-        };
+        let mut recorded = Recorded::default();
+        (recorded.name, recorded.traffic.is_shadow) = (limit.name().into(), limit.is_shadow());
         Some(self.by_name.insert_full(limit.name_digest(), recorded).0)
-    }
-}
-
-impl Recorded {
-    #[inline]
-    fn note_quota(&mut self, limit: &Limit) {
-        if is_direct(limit)
-            && self.limits.len() < MAX_QUOTAS
-            && !self.limits.iter().any(|seen| seen.has_terms_of(limit))
-        {
-            self.limits.push(limit.clone());
-        }
     }
 }

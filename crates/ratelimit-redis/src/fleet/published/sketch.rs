@@ -6,9 +6,11 @@
 
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexMap;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::uid::digest::Digest;
+use crate::{UidHandle, uid::digest::Digest};
 
 /// A summary shrinks to half of this when it has more entries.
 const CAPACITY: usize = 400;
@@ -16,8 +18,50 @@ const CAPACITY: usize = 400;
 /// A longer uid is cut short.
 const MAX_NAME: usize = 128;
 
+/// About how long a published row is, without a name.
+const ROW_BYTES: usize = 36;
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
 /// Addresses and most ids fit without an allocation.
 type Name = SmallVec<[u8; 64]>;
+
+/// A sketch as it is published: its total, its error, and a row for each uid with its handle, count,
+/// weight and percent-encoded name.
+pub(super) type Rows = (u64, u64, Vec<(String, u64, u64, String)>);
+
+/// One rule's checks and refusals.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Traffic<T = Sketch> {
+    pub(super) is_shadow: bool,
+    pub(super) checks: T,
+    pub(super) refusals: T,
+}
+
+impl Traffic {
+    /// Adds the same rule's later traffic.
+    pub(super) fn merge(&mut self, later: Self) {
+        self.is_shadow = later.is_shadow;
+        self.checks.merge(later.checks, CAPACITY);
+        self.refusals.merge(later.refusals, CAPACITY);
+    }
+
+    /// It has at most `length` uids in each list.
+    pub(super) fn to_json(&self, length: usize) -> String {
+        let traffic = Traffic {
+            is_shadow: self.is_shadow,
+            checks: self.checks.to_rows(length),
+            refusals: self.refusals.to_rows(length),
+        };
+        serde_json::to_string(&traffic).unwrap_or_default()
+    }
+
+    /// About how many bytes [`to_json`](Self::to_json) gives.
+    pub(super) fn size(&self, length: usize) -> usize {
+        let rows = |sketch: &Sketch| 1 + sketch.entries.len().min(length);
+        ROW_BYTES * (rows(&self.checks) + rows(&self.refusals))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Sketch {
@@ -67,12 +111,8 @@ impl Sketch {
         }
     }
 
-    pub(super) fn merge(&mut self, other: Self) {
-        self.merge_within(other, CAPACITY);
-    }
-
     /// The other summary may have come from Redis, so its numbers may be anything.
-    pub(super) fn merge_within(&mut self, other: Self, capacity: usize) {
+    pub(super) fn merge(&mut self, other: Self, capacity: usize) {
         self.total = self.total.saturating_add(other.total);
         self.error = self.error.saturating_add(other.error);
         for (uid, entry) in other.entries {
@@ -86,8 +126,32 @@ impl Sketch {
         }
     }
 
+    fn to_rows(&self, length: usize) -> Rows {
+        let cutoff = self.cutoff(length);
+        let row = |(uid, entry): (&Digest, &Entry)| {
+            let name = percent_encode(self.names.get(uid).map_or(&[], |name| name), ESCAPED);
+            let handle = UidHandle(*uid).to_string();
+            (handle, entry.count, entry.weight - cutoff, name.to_string())
+        };
+        let kept = self.entries.iter().filter(|(_, one)| one.weight > cutoff);
+        (self.total, self.error + cutoff, kept.map(row).collect())
+    }
+
+    pub(super) fn from_rows((total, error, rows): Rows) -> Self {
+        let mut sketch = Self::default();
+        (sketch.total, sketch.error) = (total, error);
+        for (handle, count, weight, name) in rows {
+            if let Ok(UidHandle(uid)) = handle.parse() {
+                sketch.entries.insert(uid, Entry { count, weight });
+                let name = (!name.is_empty()).then(|| (uid, percent_decode_str(&name).collect()));
+                sketch.names.extend(name);
+            }
+        }
+        sketch
+    }
+
     /// What to take off every entry, so that at most `length` are left.
-    pub(super) fn cutoff(&self, length: usize) -> u64 {
+    fn cutoff(&self, length: usize) -> u64 {
         if self.entries.len() <= length {
             return 0;
         }

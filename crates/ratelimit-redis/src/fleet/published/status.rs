@@ -1,20 +1,18 @@
 //! The processes of a fleet and their rules.
 
-use std::{cmp::Reverse, collections::HashMap, fmt, sync::Arc, time::SystemTime};
+use std::{cmp::Reverse, sync::Arc, time::SystemTime};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use ratelimit_core::Quota;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{
-    Publication,
-    document::{PolicyDocument, ProcessDocument, RuleDocument, secret_id},
-};
+use super::{Publication, read_keys};
 use crate::{
     Limit,
-    limit::limit_with,
-    store::redis::{Redis, ScriptError},
+    fleet::sync::PROCESSES,
+    limit::{LimitOptions, limit_options, limit_with},
+    store::redis::{Redis, ScriptError, script::READ_IDS},
     uid::digest::Digester,
 };
 
@@ -27,14 +25,22 @@ pub struct FleetStatus {
 }
 
 /// One process of a [`FleetStatus`]. A process that has several limiters appears once for each.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ProcessStatus {
-    document: ProcessDocument,
-    shares_secret: bool,
+    pub(super) version: String,
+    pub(super) host: Option<String>,
+    pub(super) pid: u32,
+    pub(super) started: SystemTime,
+    pub(super) secret: u32,
+    #[serde(skip)]
+    pub(super) shares_secret: bool,
+    pub(super) policies: Vec<String>,
+    /// The limits that it has checked directly.
+    pub(super) rules: Vec<Value>,
 }
 
 /// A rule, or a limit of the direct API, as processes have published it.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct RuleStatus {
     limit: Limit,
     tiers: Vec<(String, Option<Quota>)>,
@@ -43,6 +49,24 @@ pub struct RuleStatus {
     document: Value,
     /// The settings that the rules of its policy share.
     shared: Arc<Value>,
+}
+
+/// What this crate knows of a rule. The HTTP layer writes these fields among its own.
+#[derive(Serialize, Deserialize)]
+pub(super) struct RuleDocument {
+    name: String,
+    quota: Quota,
+    uid: String,
+    tiers: Vec<(String, Option<Quota>)>,
+    options: LimitOptions,
+}
+
+#[derive(Default, Deserialize)]
+struct PolicyDocument {
+    rules: Vec<Value>,
+    /// Only the HTTP layer reads these.
+    #[serde(flatten)]
+    shared: Value,
 }
 
 impl FleetStatus {
@@ -72,99 +96,86 @@ impl FleetStatus {
     /// uid has a quota for each secret.
     pub fn has_one_secret(&self) -> bool {
         let mut pairs = self.processes.windows(2);
-        pairs.all(|pair| pair[0].document.secret == pair[1].document.secret)
+        pairs.all(|pair| pair[0].secret == pair[1].secret)
     }
 
     pub(crate) async fn read(redis: &Redis, digester: &Digester) -> Result<Self, ScriptError> {
-        let texts = redis.read_processes().await?;
-        let documents = texts
-            .iter()
-            .flat_map(|text| serde_json::from_str::<ProcessDocument>(text));
-        let mut documents: Vec<ProcessDocument> = documents.collect();
-        documents.sort_by_key(|document| document.started);
-        let ids: IndexSet<_> = documents
-            .iter()
-            .flat_map(|one| one.policies.clone())
-            .collect();
-        let mut policies = HashMap::<String, PolicyDocument>::new();
-        let keep = |id: &str, text: String| {
-            policies.extend(serde_json::from_str(&text).map(|one| (id.into(), one)))
-        };
-        redis.read_policies(&Vec::from_iter(ids), keep).await?;
+        let ids: Vec<String> = redis.eval(&READ_IDS, &[PROCESSES], None::<u8>).await?;
+        let mut texts = Vec::<String>::new();
+        read_keys(redis, "GET", "process", &ids, |text: Option<_>| {
+            texts.extend(text)
+        })
+        .await?;
+        let documents = texts.iter().flat_map(|text| serde_json::from_str(text));
+        let mut processes: Vec<ProcessStatus> = documents.collect();
+        processes.sort_by_key(|process| process.started);
 
-        let secret = secret_id(digester);
-        let process = |document: ProcessDocument| ProcessStatus {
-            shares_secret: document.secret == secret,
-            document,
+        // The newest process comes first, so that its rules win a tie.
+        let (mut users, mut direct) = (IndexMap::<String, usize>::new(), Vec::new());
+        for process in processes.iter_mut().rev() {
+            process.shares_secret = process.secret == secret_id(digester);
+            direct.append(&mut process.rules);
+            for id in &process.policies {
+                *users.entry(id.clone()).or_default() += 1;
+            }
+        }
+        users.sort_by_key(|_, users| Reverse(*users));
+
+        // Each form of each rule, unless it cannot be read.
+        let mut rules = IndexMap::<Value, Option<RuleStatus>>::new();
+        let mut add = |documents: Vec<Value>, shared: Arc<Value>, users: usize| {
+            for document in documents {
+                let parse = |document: &_| RuleStatus::parse(document, &shared);
+                if let Some(rule) = rules.entry(document).or_insert_with_key(parse) {
+                    rule.processes = (rule.processes + users).min(processes.len());
+                }
+            }
         };
+        for (id, users) in users {
+            let text: Option<String> = redis.command("GET", &format!("policy:{id}"), &[]).await?;
+            let policy = serde_json::from_str(&text.unwrap_or_default());
+            let PolicyDocument { rules, shared } = policy.unwrap_or_default();
+            add(rules, shared.into(), users);
+        }
+        add(direct, Arc::default(), 1);
         Ok(Self {
-            rules: rules_of(&documents, policies),
-            unreadable: texts.len() - documents.len(),
-            processes: documents.into_iter().map(process).collect(),
+            rules: rules.into_values().flatten().collect(),
+            unreadable: texts.len() - processes.len(),
+            processes,
         })
     }
 }
 
-/// Each form of each rule, and how many of `processes` have it. The newest process comes first, so
-/// that its rules win a tie.
-fn rules_of(
-    processes: &[ProcessDocument],
-    mut policies: HashMap<String, PolicyDocument>,
-) -> Vec<RuleStatus> {
-    let mut users = IndexMap::<&String, usize>::new();
-    for id in processes.iter().rev().flat_map(|process| &process.policies) {
-        *users.entry(id).or_default() += 1;
-    }
-    users.sort_by_key(|_, users| Reverse(*users));
-
-    let mut rules = IndexMap::<Value, Option<RuleStatus>>::new();
-    let mut add = |documents: Vec<Value>, shared: Value, users: usize| {
-        let shared = Arc::new(shared);
-        for document in documents {
-            let rule = rules
-                .entry(document)
-                .or_insert_with_key(|one| RuleStatus::parse(one, &shared));
-            if let Some(rule) = rule {
-                rule.processes = (rule.processes + users).min(processes.len());
-            }
-        }
-    };
-    for (id, users) in users {
-        if let Some(policy) = policies.remove(id) {
-            add(policy.rules, policy.shared.into(), users);
-        }
-    }
-    processes
-        .iter()
-        .rev()
-        .for_each(|process| add(process.rules.clone(), Value::Null, 1));
-    rules.into_values().flatten().collect()
+/// Tells a secret from others. It shows less of one than the key of any uid does.
+pub(super) fn secret_id(digester: &Digester) -> u32 {
+    // No uid is empty, so this is a part of no uid's digest.
+    u128::from_le_bytes(digester.digest(b"").0) as u32
 }
 
 impl ProcessStatus {
     /// Its version of this crate.
     pub fn version(&self) -> &str {
-        &self.document.version
+        &self.version
     }
 
     /// The name of its machine or container, if it could find one.
     pub fn host(&self) -> Option<&str> {
-        self.document.host.as_deref()
+        self.host.as_deref()
     }
 
     /// Its process id.
     pub fn pid(&self) -> u32 {
-        self.document.pid
+        self.pid
     }
 
     /// When it made its limiter, by its own clock.
     pub fn started(&self) -> SystemTime {
-        self.document.started
+        self.started
     }
 
     /// An id for each of its policies. Processes that publish the same rules have the same id.
     pub fn policies(&self) -> &[String] {
-        &self.document.policies
+        &self.policies
     }
 
     /// Whether it has the same [secret](crate::LimiterBuilder::secret) as the limiter that asked, so
@@ -209,13 +220,15 @@ impl RuleStatus {
     }
 }
 
-impl fmt::Debug for RuleStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RuleStatus")
-            .field("limit", &self.limit)
-            .field("uid_source", &self.uid)
-            .field("processes", &self.processes)
-            .finish_non_exhaustive()
+impl RuleDocument {
+    pub(super) fn of(limit: &Limit) -> Self {
+        Self {
+            name: limit.name().into(),
+            quota: limit.quota().clone(),
+            uid: "app".into(),
+            tiers: Vec::new(),
+            options: limit_options(limit).clone(),
+        }
     }
 }
 

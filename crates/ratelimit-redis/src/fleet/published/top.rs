@@ -2,10 +2,13 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{sketch::Sketch, traffic::Traffic};
+use super::{
+    TRAFFIC, read_keys,
+    sketch::{Rows, Sketch, Traffic},
+};
 use crate::{
     UidHandle,
-    store::redis::{Redis, ScriptError},
+    store::redis::{Redis, ScriptError, script::READ_IDS},
 };
 
 /// How many uids a list has, unless more of them may have 1% of the total.
@@ -99,29 +102,34 @@ impl TopEntry {
 
 pub(crate) async fn read_top(redis: &Redis) -> Result<Vec<RuleTop>, ScriptError> {
     let mut reader = TopReader::default();
-    redis.read_traffic(|text| reader.add(text)).await?;
+    let ids: Vec<String> = redis.eval(&READ_IDS, &[TRAFFIC], None::<u8>).await?;
+    let add = |rules: BTreeMap<_, String>| {
+        (rules.into_iter()).for_each(|(rule, json)| reader.add(rule, &json));
+    };
+    read_keys(redis, "HGETALL", TRAFFIC, &ids, add).await?;
     Ok(reader.finish())
 }
 
 /// Adds up what the processes have published.
 #[derive(Default)]
-pub(super) struct TopReader(BTreeMap<Box<str>, Traffic>);
+pub(super) struct TopReader(BTreeMap<String, Traffic>);
 
 impl TopReader {
-    pub(super) fn add(&mut self, text: &str) {
-        for traffic in Traffic::parse_all(text) {
-            let sum = self.0.entry(traffic.rule);
-            let sum = sum.or_insert_with_key(|rule| Traffic::new(rule, true));
-            sum.is_shadow &= traffic.is_shadow;
-            sum.checks.merge_within(traffic.checks, CAPACITY);
-            sum.refusals.merge_within(traffic.refusals, CAPACITY);
+    pub(super) fn add(&mut self, rule: String, json: &str) {
+        if let Ok(traffic) = serde_json::from_str::<Traffic<Rows>>(json) {
+            let sum = self.0.entry(rule).or_default();
+            sum.is_shadow = traffic.is_shadow && (sum.is_shadow || sum.checks.total == 0);
+            sum.checks
+                .merge(Sketch::from_rows(traffic.checks), CAPACITY);
+            sum.refusals
+                .merge(Sketch::from_rows(traffic.refusals), CAPACITY);
         }
     }
 
     /// The rules, by refusals and then by checks.
     pub(super) fn finish(self) -> Vec<RuleTop> {
-        let rules = self.0.into_values().map(|traffic| RuleTop {
-            limit_name: traffic.rule.into(),
+        let rules = self.0.into_iter().map(|(limit_name, traffic)| RuleTop {
+            limit_name,
             is_shadow: traffic.is_shadow,
             checks: traffic.checks.total,
             refusals: traffic.refusals.total,
@@ -165,15 +173,15 @@ mod tests {
     fn top_of(uids: &[u64], random: &mut fastrand::Rng) -> RuleTop {
         let mut reader = TopReader::default();
         for period in uids.chunks(uids.len().div_ceil(random.usize(1..40))) {
-            let mut sum = Traffic::new("api", false);
+            let mut sum: Traffic = Traffic::default();
             for thread in period.chunks(period.len().div_ceil(random.usize(1..30))) {
-                let mut traffic = Traffic::new("api", false);
+                let mut traffic: Traffic = Traffic::default();
                 for uid in thread {
                     traffic.checks.add(digest(*uid), None);
                 }
                 sum.merge(traffic);
             }
-            reader.add(&sum.to_text(128));
+            reader.add("api".into(), &sum.to_json(128));
         }
         reader.finish().remove(0)
     }
@@ -227,17 +235,12 @@ mod tests {
     }
 
     #[test]
-    fn a_name_cannot_forge_a_line() {
-        let name = "a\tb%0A\nrule\tforged\tshadow\r\n東";
-        let mut traffic = Traffic::new("api", false);
-        traffic.refusals.add(digest(1), Some(name.as_bytes()));
-        let mut reader = TopReader::default();
-        reader.add(&format!(
-            "@\n\nchecks\tx\n{}later\t1\t1\n",
-            traffic.to_text(128)
-        ));
-        let rules = reader.finish();
-        assert_eq!((rules.len(), rules[0].refusals), (1, 1));
-        assert_eq!(rules[0].most_refused[0].uid(), Some(name.as_bytes()));
+    fn a_name_of_any_bytes_reads_back() {
+        let name = b"a\"],[%0A\n\\\xff\xe6\x9d\xb1";
+        let (mut traffic, mut reader) = <(Traffic, TopReader)>::default();
+        traffic.refusals.add(digest(1), Some(name));
+        reader.add("api".into(), "not JSON");
+        reader.add("api".into(), &traffic.to_json(128));
+        assert_eq!(reader.finish()[0].most_refused[0].uid(), Some(&name[..]));
     }
 }

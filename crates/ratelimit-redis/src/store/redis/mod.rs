@@ -4,17 +4,14 @@ mod batch;
 #[cfg(test)]
 pub(crate) mod blocking;
 
+mod call;
 mod clock;
 mod codec;
 mod keys;
-mod overrides;
 mod probe;
 mod protocol;
-mod published;
 mod request;
 pub(crate) mod script;
-
-mod sync;
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,11 +24,9 @@ use crate::{
 };
 
 pub(crate) use self::{
-    overrides::{Entry, HISTORY_LENGTH, Head, MAX_ENTRIES, Page, Written},
+    call::UNEXPECTED,
     protocol::Scripts,
-    published::PolicyText,
     request::{Recipient, Request, ScriptError, in_doubt},
-    sync::{Errand, Record, Synced},
 };
 
 /// Clones share everything. None of them keeps the limiter's thread running.

@@ -29,6 +29,7 @@ pub(crate) struct Scripts {
     foreign_warning: OnceAMinute,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every call decides")]
 pub(crate) enum Call {
     Decide(Batch),
     /// It holds one request, once that has been added.
@@ -76,9 +77,8 @@ impl Protocol for Scripts {
         match call {
             Call::Decide(batch) => batch.command(by, || self.clock.estimate()),
             Call::Other(call, _) => call.as_ref().map_or_else(Cmd::new, |call| {
-                let mut command = call.script.call(by, call.keys.len(), 0);
-                command.arg(&call.keys).arg(&call.arguments);
-                command
+                let start = call.script.map(|(script, keys)| script.call(by, keys, 0));
+                start.unwrap_or_default().arg(&call.words).take()
             }),
         }
     }

@@ -6,7 +6,7 @@ use ratelimit_core::engine::Action;
 use redis::Value;
 use tokio::sync::oneshot;
 
-use super::{keys, script::Script};
+use super::{call::FLEET, keys, script::Script};
 use crate::{
     Usage,
     store::op::Failure,
@@ -64,14 +64,12 @@ pub(crate) fn in_doubt(usages: &[Usage]) -> Vec<Usage> {
         .collect()
 }
 
-/// A call of a script other than the one that decides. An error of it begins no outage.
+/// A call on the fleet's keys. An error of it begins no outage.
 #[derive(Clone)]
 pub(crate) struct ScriptCall {
-    pub(super) script: &'static Script,
-    pub(super) kind: Kind,
-    pub(super) hash_tag: HashTag,
-    pub(super) keys: Vec<String>,
-    pub(super) arguments: Vec<Vec<u8>>,
+    /// The script and its number of keys, unless the words are a plain command.
+    pub(super) script: Option<(&'static Script, usize)>,
+    pub(super) words: Vec<Vec<u8>>,
 }
 
 pub(crate) type ScriptResult = Result<Value, ScriptError>;
@@ -104,7 +102,7 @@ impl Request {
 impl transport::Request for Request {
     fn kind(&self) -> Kind {
         match self {
-            Self::Script(call, _) => call.kind,
+            Self::Script(..) => Kind::Background,
             _ if self.usages().iter().all(|usage| usage.op.is_take()) => Kind::Check,
             Self::Accounts { .. } => Kind::Change,
         }
@@ -116,7 +114,7 @@ impl transport::Request for Request {
 
     fn hash_tag(&self) -> HashTag {
         match (self, self.usages().first()) {
-            (Self::Script(call, _), _) => call.hash_tag.clone(),
+            (Self::Script(..), _) => HashTag::from_slice(FLEET.as_bytes()),
             (_, first) => first.map_or_else(HashTag::new, |usage| keys::hash_tag(usage.op.uid)),
         }
     }

@@ -28,9 +28,9 @@ const DECIDE_SOURCE: &str = concat!(
 
 /// Lets this crate's unit tests set Redis's time. No other build holds it.
 #[cfg(test)]
-pub(super) const PREAMBLE: &str = include_str!("../../tests/virtual_time.lua");
+const PREAMBLE: &str = include_str!("../../tests/virtual_time.lua");
 #[cfg(not(test))]
-pub(super) const PREAMBLE: &str = "";
+const PREAMBLE: &str = "";
 
 pub(crate) static DECIDE: LazyLock<Script> =
     LazyLock::new(|| Script::new([PREAMBLE, DECIDE_SOURCE].concat()));
@@ -44,43 +44,44 @@ pub(crate) static SPREAD: LazyLock<Script> =
 pub(crate) static SYNC: LazyLock<Script> =
     LazyLock::new(|| Script::new([PREAMBLE, include_str!("lua/sync.lua")].concat()));
 
+pub(crate) static OVERRIDES: LazyLock<Script> = LazyLock::new(|| {
+    let parts = [
+        PREAMBLE,
+        include_str!("lua/overrides/prelude.lua"),
+        include_str!("lua/overrides/import.lua"),
+        include_str!("lua/overrides/actions.lua"),
+    ];
+    Script::new(parts.concat())
+});
+
+pub(crate) static PUBLISH_TRAFFIC: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/publish_traffic.lua").into()));
+
+pub(crate) static READ_IDS: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/read_ids.lua").into()));
+
 pub(crate) struct Script {
-    /// The Lua, or the name of a plain command.
     source: String,
-    /// A plain command has none.
-    hash: Option<String>,
+    hash: String,
 }
 
 impl Script {
-    pub(super) fn new(source: String) -> Self {
+    fn new(source: String) -> Self {
         let hash = redis::Script::new(&source).get_hash().into();
-        Self {
-            source,
-            hash: Some(hash),
-        }
-    }
-
-    /// A command of Redis's own, which some providers bill as one where a script counts as several.
-    pub(super) fn plain(name: &str) -> Self {
-        Self {
-            source: name.into(),
-            hash: None,
-        }
+        Self { source, hash }
     }
 
     #[cfg(all(test, feature = "cluster"))]
     pub(crate) fn is_named_by(&self, hash_or_source: &[u8]) -> bool {
-        let mut names = self.hash.iter().chain([&self.source]);
-        names.any(|name| name.as_bytes() == hash_or_source)
+        [self.hash.as_bytes(), self.source.as_bytes()].contains(&hash_or_source)
     }
 
     /// Begins a call, to which the caller adds `keys` keys and then the arguments.
     pub(crate) fn call(&self, by: By, keys: usize, bytes: usize) -> Cmd {
         let mut command = Cmd::with_capacity(keys + 8, bytes + 64);
-        match (by, &self.hash) {
-            (_, None) => command.arg(&self.source),
-            (By::Hash, Some(hash)) => command.arg("EVALSHA").arg(hash).arg(keys),
-            (By::Source, _) => command.arg("EVAL").arg(&self.source).arg(keys),
+        match by {
+            By::Hash => command.arg("EVALSHA").arg(&self.hash).arg(keys),
+            By::Source => command.arg("EVAL").arg(&self.source).arg(keys),
         };
         command
     }

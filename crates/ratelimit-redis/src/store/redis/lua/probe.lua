@@ -38,7 +38,6 @@ local commands = {
   { 'HGET', key, '' },
   { 'HMGET', key, '' },
   { 'HGETALL', key },
-  { 'HVALS', key },
   { 'HSCAN', key, 0 },
   { 'HDEL', key, '' },
 }

@@ -1,6 +1,6 @@
 -- Stores some rules' traffic in the hash KEYS[2], which is one period of a process. KEYS[1] is a sorted
 -- set of all periods' ids, by the millisecond at which each expires. ARGV holds the id, the lifetime,
--- and then each rule's name and text.
+-- and then each rule's name and JSON.
 local call, index, period, id, lifetime = redis.call, KEYS[1], KEYS[2], ARGV[1], ARGV[2]
 
 -- Most calls only replace rules, in a period that is listed already.

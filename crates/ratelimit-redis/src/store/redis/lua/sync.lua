@@ -1,7 +1,8 @@
 -- Counts the processes. KEYS[1] is a sorted set of their ids, by the millisecond at which each stops
--- being counted. The other keys are those of the overrides, as overrides.rs describes them.
+-- being counted. The other keys are those of the overrides, as their prelude describes them.
 -- ARGV holds a process's id, how long it is to be counted (0 removes it), and how long keys last.
--- sync.rs describes the reply.
+-- The reply's last field says that the overrides must be read though their head has not moved, to
+-- import or restore them.
 local call, processes, entries, index, old_head = redis.call, unpack(KEYS)
 local id, lifetime, kept = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 

@@ -23,8 +23,10 @@ function actions.read(since, scan)
     scan = '0'
   end
   if scan ~= '' then page = call('HSCAN', entries, scan, 'MATCH', '=*', 'COUNT', 2000) end
-  local state = { digits(now), head or '', digits(horizon), is_in_log and 1 or 0, is_restoring and 1 or 0 }
-  return { state, changes, page[1], page[2] }
+  return {
+    digits(now), head or '', digits(horizon), is_in_log and 1 or 0, is_restoring and 1 or 0,
+    page[1] == '0' and '' or page[1], changes, page[2],
+  }
 end
 
 local function purge()
@@ -46,12 +48,8 @@ function actions.record(line, most)
   return 1
 end
 
-function actions.history()
-  return call('LRANGE', history, 0, -1)
-end
-
 -- Sets an entry for `lifetime` milliseconds, or for good with 0. An empty value removes it. Returns
--- 1 if it was in force, 0 if not, or -1 if there is no room; and then the time, its stamp and its end.
+-- whether it was in force, the time and the entry, or nothing if there is no room.
 function actions.write(id, value, lifetime, most, line, most_lines)
   local old_stamp, old_ends = find(id)
   local was_in_force = old_ends == 0 or old_ends > now
@@ -65,7 +63,7 @@ function actions.write(id, value, lifetime, most, line, most_lines)
     end
   end
   if value ~= '' and not was_in_force and call('ZCOUNT', index, '(' .. digits(now), '+inf') >= tonumber(most) then
-    return { -1, 0, 0, 0 }
+    return nil
   end
   -- The horizon must not pass an entry that is still on its way back.
   if not is_restoring then purge() end
@@ -75,22 +73,22 @@ function actions.write(id, value, lifetime, most, line, most_lines)
   local ends = value == '' and now or lifetime == '0' and 0 or now + lifetime
   put(id, stamp, ends, value)
   if value ~= '' or was_in_force then actions.record(line, most_lines) end
-  return { was_in_force and 1 or 0, digits(now), digits(stamp), digits(ends) }
+  return { was_in_force and 1 or 0, digits(now), call('HGET', entries, '=' .. id) }
 end
 
--- Takes back entries that Redis has lost, from ARGV[4] on. The last call of a process gives its
--- horizon. Returns 0, and does nothing, while another process is at it.
-function actions.restore(process, last_horizon)
+-- Takes back entries that Redis has lost, from ARGV[4] on. A process's last call has none, and
+-- its horizon counts. Returns 0, and does nothing, while another process is at it.
+function actions.restore(process, own_horizon)
   if is_restoring and restorer ~= '' and restorer ~= process then return 0 end
   log('')
   for at = 4, #ARGV, 4 do
     put(ARGV[at], tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2]), ARGV[at + 3])
   end
-  if last_horizon == '' then
+  if #ARGV > 3 then
     begin_restoring(process)
   else
     call('HDEL', entries, 'restoring')
-    call('HSET', entries, 'horizon', digits(math.max(horizon, tonumber(last_horizon))))
+    call('HSET', entries, 'horizon', digits(math.max(horizon, tonumber(own_horizon))))
   end
   return 1
 end

@@ -20,7 +20,7 @@ if last and imported ~= last then
     if value == '' then
       remove(id, call('ZSCORE', taken, id))
     else
-      put(id, tonumber(version), tonumber(ends), '\n' .. value)
+      put(id, tonumber(version), tonumber(ends), (string.gsub(value, '^[^\n]*', '{"quota":"%0"}', 1)))
       call('ZADD', taken, version, id)
     end
     imported = version

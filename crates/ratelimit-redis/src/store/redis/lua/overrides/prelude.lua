@@ -1,5 +1,12 @@
--- The files of this directory are joined into one script. overrides.rs describes its keys and is
--- the other end of every format.
+-- The files of this directory are joined into one script. KEYS[1] is a hash of all that a process
+-- reads, so that Redis loses all of it or none. Its fields are:
+--   =ID        an entry's stamp, end and value, set off by line feeds
+--   #POSITION  the log of the last changes: when each was stored, and its id
+--   head       the position and time of the last of them
+--   horizon    the latest stamp of an entry that has ended and been deleted
+--   restoring  until when a process is writing lost entries back, and which
+--   roster     the last process that joined or left, so that one command reads it with `head`
+-- KEYS[2] has each entry's id, by the millisecond at which it ends, and KEYS[3] the history.
 local call, entries, index, history = redis.call, unpack(KEYS)
 
 -- A process that has missed more changes than this reads all the entries again.
