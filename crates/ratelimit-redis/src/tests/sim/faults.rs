@@ -274,7 +274,7 @@ fn run(seed: u64, limits: &[Limit; 2], seen: &Seen) {
 }
 
 /// Redis admits one quota, and the local shares together one more, or under two unless they are
-/// strict. A process that Redis has refused admits nothing after that.
+/// strict. A process that Redis has refused admits nothing after that, unless Redis gets a refund.
 fn assert_bound(
     world: &World,
     is_strict: bool,
@@ -301,7 +301,15 @@ fn assert_bound(
         .iter()
         .filter(|answer| !answer.is_allowed && !answer.is_degraded)
     {
-        for answer in answers {
+        // A check that gave up on Redis and was refused may have been charged, until its reply came.
+        let may_be_refunded = answers.iter().any(|answer| {
+            let (_, start) = world.origin(answer.number);
+            answer.is_degraded && !answer.is_allowed && start < answer.at.min(refusal.at)
+        });
+        for answer in answers
+            .iter()
+            .filter(|answer| answer.is_degraded || !may_be_refunded)
+        {
             let (process, start) = world.origin(answer.number);
             if process == world.origin(refusal.number).0 && start > refusal.at {
                 assert!(!answer.is_allowed, "a refused uid was freed {}", case());
