@@ -20,8 +20,7 @@ use ratelimit_http::{
 };
 
 use crate::{
-    Admission, Rejection, ResponseBody, headers::Headers, rejection::OnRejection,
-    settings::Settings,
+    Admission, RateLimit, Rejection, ResponseBody, headers::Headers, rejection::OnRejection,
 };
 
 const POLLED_AGAIN: &str = "polled after completion";
@@ -30,7 +29,7 @@ const POLLED_AGAIN: &str = "polled after completion";
 #[derive(Debug)]
 pub(crate) struct Shared<S> {
     pub(crate) inner: S,
-    pub(crate) settings: Settings,
+    pub(crate) settings: RateLimit,
 }
 
 pin_project! {

@@ -1,4 +1,4 @@
-use std::cell::RefCell;
+use std::{borrow::Cow, cell::RefCell};
 
 use actix_web::http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use ratelimit_http::internal::ResponseHeaders;
@@ -12,9 +12,11 @@ impl ResponseHeaders for Headers<'_> {
     }
 
     #[inline(always)]
-    fn set(&mut self, name: &'static str, value: &[u8]) {
-        if let Some(value) = header_value(name, value) {
-            self.0.insert(header_name(name), value);
+    fn put(&mut self, name: &'static str, value: Cow<'_, str>, replace: bool) {
+        match header_value(name, value) {
+            Some(value) if replace => _ = self.0.insert(header_name(name), value),
+            Some(value) => self.0.append(header_name(name), value),
+            None => {}
         }
     }
 
@@ -24,18 +26,11 @@ impl ResponseHeaders for Headers<'_> {
         self.0.insert(header_name(name), value);
     }
 
-    fn set_named(&mut self, name: &str, value: &[u8], replace: bool) {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(value))
+    fn set_named(&mut self, name: &str, value: &str, replace: bool) {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_str(value))
             && (replace || !self.0.contains_key(&name))
         {
             self.0.insert(name, value);
-        }
-    }
-
-    #[inline(always)]
-    fn append(&mut self, name: &'static str, value: &[u8]) {
-        if let Some(value) = header_value(name, value) {
-            self.0.append(header_name(name), value);
         }
     }
 }
@@ -56,16 +51,16 @@ fn header_name(name: &'static str) -> HeaderName {
 /// `RateLimit-Policy` is mostly the same from one response to the next, so each thread reuses its
 /// last one. A clone needs no allocation and no validation.
 #[inline(always)]
-fn header_value(name: &'static str, value: &[u8]) -> Option<HeaderValue> {
+fn header_value(name: &'static str, value: Cow<'_, str>) -> Option<HeaderValue> {
     thread_local! {
         static LAST_POLICY: RefCell<HeaderValue> = const { RefCell::new(HeaderValue::from_static("")) };
     }
     if name != "ratelimit-policy" {
-        return HeaderValue::from_bytes(value).ok();
+        return value.into_owned().try_into().ok();
     }
     LAST_POLICY.with_borrow_mut(|last| {
-        if last.as_bytes() != value {
-            *last = HeaderValue::from_bytes(value).ok()?;
+        if last.as_bytes() != value.as_bytes() {
+            *last = HeaderValue::from_str(&value).ok()?;
         }
         Some(last.clone())
     })

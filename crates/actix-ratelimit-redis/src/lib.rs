@@ -80,7 +80,7 @@ mod headers;
 mod middleware;
 mod rejection;
 mod service;
-mod settings;
+
 mod usages;
 mod view;
 

@@ -11,7 +11,7 @@ use actix_web::{
 };
 use ratelimit_http::{Caller, Gate, Limiter, Policy, internal::or_panic};
 
-use crate::{RateLimitService, Rejection, ResponseBody, settings::Settings};
+use crate::{RateLimitService, Rejection, ResponseBody, rejection::OnRejection, view::FindCaller};
 
 /// Applies a [`Policy`] to the requests of an app, a scope or a resource. See the
 /// [crate's example](crate).
@@ -19,7 +19,11 @@ use crate::{RateLimitService, Rejection, ResponseBody, settings::Settings};
 /// Put CORS and authentication outside it: `wrap` them after it.
 #[derive(Clone)]
 #[must_use]
-pub struct RateLimit(pub(crate) Settings);
+pub struct RateLimit {
+    pub(crate) gate: Gate,
+    pub(crate) find_caller: Option<Arc<FindCaller>>,
+    pub(crate) on_rejection: Option<Arc<OnRejection>>,
+}
 
 impl RateLimit {
     /// Applies a policy, or an array of rules, with counters kept by `limiter`.
@@ -53,7 +57,7 @@ impl RateLimit {
         mut self,
         find: impl Fn(&HttpRequest) -> Option<Caller> + Send + Sync + 'static,
     ) -> Self {
-        self.0.find_caller = Some(Arc::new(find));
+        self.find_caller = Some(Arc::new(find));
         self
     }
 
@@ -76,18 +80,18 @@ impl RateLimit {
         mut self,
         respond: impl Fn(&Rejection, &HttpRequest) -> HttpResponse + Send + Sync + 'static,
     ) -> Self {
-        self.0.on_rejection = Some(Arc::new(respond));
+        self.on_rejection = Some(Arc::new(respond));
         self
     }
 }
 
 impl From<Gate> for RateLimit {
     fn from(gate: Gate) -> Self {
-        Self(Settings {
+        Self {
             gate,
             find_caller: None,
             on_rejection: None,
-        })
+        }
     }
 }
 
@@ -103,14 +107,14 @@ where
     type Future = Ready<Result<Self::Transform, ()>>;
 
     fn new_transform(&self, inner: S) -> Self::Future {
-        ready(Ok(RateLimitService::new(inner, self.0.clone())))
+        ready(Ok(RateLimitService::new(inner, self.clone())))
     }
 }
 
 impl fmt::Debug for RateLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RateLimit")
-            .field("gate", &self.0.gate)
+            .field("gate", &self.gate)
             .finish_non_exhaustive()
     }
 }

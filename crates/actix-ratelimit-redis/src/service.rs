@@ -11,18 +11,17 @@ use actix_web::{
 use ratelimit_http::internal::admit;
 
 use crate::{
-    ResponseBody, ResponseFuture,
+    RateLimit, ResponseBody, ResponseFuture,
     future::{Shared, State},
-    settings::Settings,
     view::View,
 };
 
-/// The service that [`RateLimit`](crate::RateLimit) makes on each worker.
+/// The service that [`RateLimit`] makes on each worker.
 #[derive(Debug)]
 pub struct RateLimitService<S>(Rc<Shared<S>>);
 
 impl<S> RateLimitService<S> {
-    pub(crate) fn new(inner: S, settings: Settings) -> Self {
+    pub(crate) fn new(inner: S, settings: RateLimit) -> Self {
         Self(Rc::new(Shared { inner, settings }))
     }
 }

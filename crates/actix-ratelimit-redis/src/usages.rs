@@ -31,10 +31,7 @@ impl RateLimit {
         &self,
         request: &HttpRequest,
     ) -> impl Future<Output = Result<Vec<Usage>, Rejection>> + Send + use<> {
-        let usages = usages(
-            &self.0.gate,
-            &View::new(request, self.0.find_caller.as_deref()),
-        );
+        let usages = usages(&self.gate, &View::new(request, self.find_caller.as_deref()));
         async { usages.await.map_err(Rejection::new) }
     }
 }

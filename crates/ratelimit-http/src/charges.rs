@@ -44,10 +44,9 @@ pub(crate) struct LayerCharges {
 struct Later {
     /// Those of the handler's checks.
     receipts: Vec<Arc<SharedReceipt>>,
-    /// Refunds, charges and releases. Until the head is sent, those that have arrived stay for its headers.
+    /// Checks, refunds, charges and releases, in order. Until the head is sent, those that have arrived
+    /// stay for its headers.
     settlings: Vec<Settling>,
-    /// How many settlements came before each rule's latest check, which outdates them.
-    outdated: Vec<(String, usize)>,
 }
 
 /// One of a layer's receipts.
@@ -71,9 +70,9 @@ impl Deref for Held<'_> {
 
 impl LayerCharges {
     #[inline]
-    pub(crate) fn new(receipt: SharedReceipt, rules: NamedRules) -> Self {
+    pub(crate) fn new(receipt: Receipt, rules: NamedRules) -> Self {
         Self {
-            receipt,
+            receipt: SharedReceipt::new(receipt),
             rules,
             outer: None,
             later: OnceLock::new(),
@@ -159,14 +158,9 @@ impl LayerCharges {
                     .all(|usage| is_in_it(usage.limit().name()));
                 !is_replaced || earlier.slots().next().is_some()
             });
-        } else if !later.settlings.is_empty() {
-            let count = later.settlings.len();
-            later.outdated.extend(
-                receipt
-                    .usages()
-                    .iter()
-                    .map(|usage| (usage.limit().name().into(), count)),
-            );
+        } else {
+            let checked = receipt.usages().iter().cloned();
+            later.settlings.extend(checked.map(Settling::arrived));
         }
         later.receipts.push(Arc::new(SharedReceipt::new(receipt)));
     }
@@ -198,10 +192,11 @@ impl LayerCharges {
     #[inline]
     pub(crate) fn write_headers(&self, headers: &mut impl ResponseHeaders) {
         self.is_head_sent.store(true, Relaxed);
-        let latest = self
-            .later
-            .get()
-            .map(|later| self.latest_usages(&lock(later)));
+        let latest = self.later.get().map(|later| {
+            let later = lock(later);
+            let changed = later.settlings.iter().filter_map(Settling::usage);
+            latest_of_each(self.receipt.usages().iter().chain(changed))
+        });
         let usages = latest.as_deref().unwrap_or(self.receipt.usages());
         let cost = add_headers(
             usages.iter().filter_map(LimitStatus::of),
@@ -211,21 +206,6 @@ impl LayerCharges {
         if let Some(outer) = &self.outer {
             outer.inner_cost.store(cost, Relaxed);
         }
-    }
-
-    fn latest_usages(&self, later: &Later) -> Vec<Usage> {
-        let is_current = |index, usage: &Usage| {
-            !later
-                .outdated
-                .iter()
-                .any(|(name, count)| index < *count && name == usage.limit().name())
-        };
-        let checked = later.receipts.iter().flat_map(|receipt| receipt.usages());
-        let settled = later.settlings.iter().enumerate();
-        let settled = settled.filter_map(|(index, settling)| {
-            settling.usage().filter(|usage| is_current(index, usage))
-        });
-        latest_of_each(self.receipt.usages().iter().chain(checked).chain(settled))
     }
 
     #[inline]

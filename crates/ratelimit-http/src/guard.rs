@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use ratelimit_redis::{Usage, internal::SharedReceipt};
+use ratelimit_redis::{Receipt, Usage, internal::SharedReceipt};
 
 use crate::{
     AdmissionInfo,
@@ -31,7 +31,7 @@ pub struct ResponseGuard {
 
 impl ResponseGuard {
     #[inline]
-    pub(crate) fn new(receipt: SharedReceipt, rules: NamedRules) -> Self {
+    pub(crate) fn new(receipt: Receipt, rules: NamedRules) -> Self {
         Self {
             layer: Arc::new(LayerCharges::new(receipt, rules)),
             unsent: None,

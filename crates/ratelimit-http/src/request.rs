@@ -20,29 +20,40 @@ pub struct RequestInfo<'a> {
     pub(crate) target: Target<'a>,
     proxies: &'a Proxies,
     address: OnceCell<Option<IpAddr>>,
-    /// Whether a uid, a condition or a tier has looked for the caller.
-    pub(crate) needs_caller: Cell<bool>,
+    pub(crate) was_read: WasRead,
+}
+
+/// What a uid, a condition or a tier has turned out to depend on, even if it is a closure.
+#[derive(Default)]
+pub(crate) struct WasRead {
+    pub(crate) caller: Cell<bool>,
+    /// The method, the path or the router's template.
+    pub(crate) route: Cell<bool>,
+    pub(crate) query: Cell<bool>,
 }
 
 impl<'a> RequestInfo<'a> {
+    #[inline(always)]
     pub(crate) fn new(view: &'a dyn RequestView, proxies: &'a Proxies) -> Self {
         Self {
             view,
             target: Target::new(view),
             proxies,
             address: OnceCell::new(),
-            needs_caller: Cell::new(false),
+            was_read: WasRead::default(),
         }
     }
 
     /// The method, such as `GET`.
     pub fn method(&self) -> &'a str {
+        self.was_read.route.set(true);
         self.view.method()
     }
 
     /// The whole path as the router matches it: actix-web decodes most percent escapes, and axum
     /// none. [`Rule::routes`](crate::Rule::routes) sees through more spellings than this.
     pub fn path(&self) -> &'a str {
+        self.was_read.route.set(true);
         self.view.routed_path()
     }
 
@@ -97,6 +108,7 @@ impl<'a> RequestInfo<'a> {
         known.unwrap_or_else(|| self.proxies.client_ip_quietly(self.view))
     }
 
+    #[inline]
     pub(crate) fn header_lines(&self, name: &str) -> HeaderValues<'a> {
         let mut lines = self.view.headers(name);
         if lines.is_empty() && name == "host" {
@@ -113,6 +125,7 @@ impl<'a> RequestInfo<'a> {
     }
 
     pub(crate) fn query_values(&self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
+        self.was_read.query.set(true);
         form_urlencoded::parse(self.view.query().unwrap_or_default().as_bytes())
             .filter_map(move |(key, value)| (key == name).then_some(value))
     }

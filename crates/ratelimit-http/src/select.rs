@@ -46,6 +46,7 @@ impl CompiledPolicy {
         }
         let mut matches = Matches::new();
         self.find_rules(request, &mut matches);
+        let caller = request.caller();
         let selected = matches
             .iter()
             .try_for_each(|&(RuleRoute { rule: position, .. }, route)| {
@@ -54,28 +55,30 @@ impl CompiledPolicy {
                 if !(is_applied || rule.is_by_name) || !rule.covers(context) {
                     return Ok(());
                 }
+                if is_applied && !rule.tiers.is_empty() {
+                    request.was_read.caller.set(true);
+                }
                 let (uid, cost) = (|| rule.uid_of(context), || rule.costs.of(request));
-                if rule.is_by_name {
-                    let found = Found {
-                        position,
-                        uid: uid(),
-                        cost: cost(),
-                    };
-                    client.get_or_insert_default().found.push(found);
+                if !rule.is_by_name {
+                    return rule.charge(caller, uid, cost, limiter, record);
                 }
-                if !is_applied {
-                    return Ok(());
+                let (uid, cost) = (uid(), cost());
+                if is_applied {
+                    rule.charge(caller, || uid.clone(), || cost, limiter, record)?;
                 }
-                request
-                    .needs_caller
-                    .set(request.needs_caller.get() || !rule.tiers.is_empty());
-                rule.charge(request.caller(), uid, cost, limiter, record)
+                let found = Found {
+                    position,
+                    uid,
+                    cost,
+                };
+                client.get_or_insert_default().found.push(found);
+                Ok(())
             });
-        if request.needs_caller.get() {
+        if request.was_read.caller.get() {
             self.caller_warnings.caller_needed(request.view);
         }
         selected?;
-        if let Some(caller) = request.caller()
+        if let Some(caller) = caller
             && (self.has_tiers || caller.own_quota_rules().next().is_some())
         {
             self.check_own_quotas(caller);

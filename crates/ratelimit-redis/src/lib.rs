@@ -120,7 +120,7 @@ pub mod internal {
             error::invalid,
             shared::{Settling, SharedReceipt},
         },
-        check::{Checking, Record},
+        check::Record,
         fleet::{
             overrides::{
                 InForce,

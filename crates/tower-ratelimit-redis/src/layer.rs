@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use ratelimit_http::{Caller, Gate, Limiter, Policy, internal::or_panic};
 use tower_layer::Layer;
 
-use crate::{BoxError, RateLimit, Rejection, settings::Settings};
+use crate::{BoxError, RateLimit, Rejection, rejection::OnRejection, view::FindCaller};
 
 /// Applies a [`Policy`] to the requests of a service. See the [crate's example](crate).
 ///
@@ -15,6 +15,13 @@ use crate::{BoxError, RateLimit, Rejection, settings::Settings};
 #[derive(Clone)]
 #[must_use]
 pub struct RateLimitLayer(pub(crate) Arc<Settings>);
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) gate: Gate,
+    pub(crate) find_caller: Option<Arc<FindCaller>>,
+    pub(crate) on_rejection: Option<Arc<OnRejection>>,
+}
 
 impl RateLimitLayer {
     /// Applies a policy, or an array of rules, with counters kept by `limiter`.
@@ -94,7 +101,10 @@ impl<S> Layer<S> for RateLimitLayer {
     type Service = RateLimit<S>;
 
     fn layer(&self, inner: S) -> RateLimit<S> {
-        RateLimit::new(inner, self.0.clone())
+        RateLimit {
+            inner,
+            layer: self.clone(),
+        }
     }
 }
 

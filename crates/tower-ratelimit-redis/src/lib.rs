@@ -92,7 +92,7 @@ mod headers;
 mod layer;
 mod rejection;
 mod service;
-mod settings;
+
 mod usages;
 mod view;
 

@@ -1,6 +1,5 @@
 use std::{
     mem,
-    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -9,9 +8,9 @@ use http_body::Body;
 use ratelimit_http::internal::admit;
 use tower_service::Service;
 
-use crate::{ResponseBody, ResponseFuture, future::State, settings::Settings, view::View};
+use crate::{RateLimitLayer, ResponseBody, ResponseFuture, future::State, view::View};
 
-/// The service that [`RateLimitLayer`](crate::RateLimitLayer) makes.
+/// The service that [`RateLimitLayer`] makes.
 ///
 /// A rejection is a response, so the inner service's error type stays as it is.
 ///
@@ -20,14 +19,8 @@ use crate::{ResponseBody, ResponseFuture, future::State, settings::Settings, vie
 /// service again once it is admitted.
 #[derive(Debug, Clone)]
 pub struct RateLimit<S> {
-    inner: S,
-    settings: Arc<Settings>,
-}
-
-impl<S> RateLimit<S> {
-    pub(crate) fn new(inner: S, settings: Arc<Settings>) -> Self {
-        Self { inner, settings }
-    }
+    pub(crate) inner: S,
+    pub(crate) layer: RateLimitLayer,
 }
 
 impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for RateLimit<S>
@@ -44,7 +37,7 @@ where
     }
 
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let settings = &*self.settings;
+        let settings = &*self.layer.0;
         let (head, body) = request.into_parts();
         let view = View::new(&head, settings.find_caller.as_deref());
         let admitting = admit(&settings.gate, &view);

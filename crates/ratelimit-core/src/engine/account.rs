@@ -195,7 +195,7 @@ impl Account {
     }
 
     /// Brings forward the counter of `algorithm`, and forgets what has expired.
-    #[inline]
+    #[inline(always)]
     fn select(&mut self, algorithm: Algorithm, now: Micros) {
         if let Some(rest) = &mut self.rest {
             rest.parked.retain(|counter| counter.expires > now);
@@ -231,7 +231,7 @@ impl Account {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn balance(&self, terms: Terms<'_>, now: Micros) -> Balance {
         let quota = terms.quota;
         let used = self.counter.used(quota, now);
@@ -263,7 +263,7 @@ impl Account {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(
         &mut self,
         terms: Terms<'_>,

@@ -13,7 +13,7 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    #[inline]
+    #[inline(always)]
     fn at(&self, quota: &Quota, now: Micros) -> Self {
         // One check asks several times, and after its charge nothing is left to work out.
         if now <= self.updated && self.used > 0 && self.carry < quota.period {
@@ -44,23 +44,28 @@ impl Bucket {
             carry,
         }
     }
+
+    /// When `amount` will have come back.
+    #[inline(always)]
+    fn refilled(&self, quota: &Quota, amount: u64) -> Micros {
+        let wait = match mul_div(amount, quota.period, quota.count) {
+            (FOREVER, _) => FOREVER,
+            (whole, rest) if rest > self.carry => whole + 1,
+            (whole, rest) => whole - (self.carry - rest) / quota.count,
+        };
+        self.updated + wait
+    }
 }
 
 impl Meter for Bucket {
-    #[inline]
+    #[inline(always)]
     fn used(&self, quota: &Quota, now: Micros) -> u64 {
         self.at(quota, now).used
     }
 
-    #[inline]
+    #[inline(always)]
     fn frees(&self, quota: &Quota, now: Micros, amount: u64) -> Option<Micros> {
-        let bucket = self.at(quota, now);
-        let wait = match mul_div(amount, quota.period, quota.count) {
-            (FOREVER, _) => FOREVER,
-            (whole, rest) if rest > bucket.carry => whole + 1,
-            (whole, rest) => whole - (bucket.carry - rest) / quota.count,
-        };
-        Some(bucket.updated + wait)
+        Some(self.at(quota, now).refilled(quota, amount))
     }
 
     #[inline]
@@ -74,6 +79,14 @@ impl Meter for Bucket {
         *self = self.at(quota, now);
         if stamp >= self.since {
             self.used = self.used.saturating_sub(amount);
+        }
+    }
+
+    #[inline(always)]
+    fn expires(&self, quota: &Quota, now: Micros) -> Micros {
+        match self.at(quota, now) {
+            Self { used: 0, .. } => 0,
+            bucket => bucket.refilled(quota, bucket.used),
         }
     }
 

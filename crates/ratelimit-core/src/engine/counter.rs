@@ -61,7 +61,7 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn used(&self, quota: &Quota, now: Micros) -> u64 {
         with_meter!(self, |meter| meter.used(quota, now)).unwrap_or(0)
     }
@@ -91,7 +91,7 @@ impl State {
 
     /// Whether `expires` is an expiry that `quota` would have given it. That is all that a key tells
     /// of the quota that wrote it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_own(&self, quota: &Quota, now: Micros, expires: Micros) -> bool {
         match (self, self.expiries(quota, now)) {
             (Self::Sliding(counter), _) if !counter.is_aligned(quota) => false,
@@ -101,7 +101,7 @@ impl State {
     }
 
     /// When `quota` is whole again, and the expiry that it gives this state. Both are 0 if it is whole.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expiries(&self, quota: &Quota, now: Micros) -> [Micros; 2] {
         let whole = expiry(with_meter!(self, |meter| meter.expires(quota, now)).unwrap_or(0));
         let is_within = |peak| whole > 0 && peak + quota.floor <= quota.capacity;
@@ -125,7 +125,7 @@ impl Counter {
     }
 
     /// The counter as `terms` see it, if another quota or a later clock has written it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn adopted(&self, terms: Terms<'_>, now: Micros) -> Option<Self> {
         let quota = terms.quota;
         if self.expires == 0 || !self.algorithm.refills() || !is_counted(quota, terms.is_soft) {
@@ -200,7 +200,7 @@ impl Counter {
     }
 
     /// Changes the state and sets its expiry. The records of other quotas follow the change.
-    #[inline]
+    #[inline(always)]
     fn write<T>(
         &mut self,
         quota: &Quota,

@@ -213,7 +213,7 @@ fn expiry(time: Micros) -> Micros {
 
 /// `a * b / c` and its remainder. The quotient stops at [`FOREVER`].
 #[inline]
-fn mul_div(a: u64, b: u64, c: u64) -> (u64, u64) {
+pub fn mul_div(a: u64, b: u64, c: u64) -> (u64, u64) {
     if let Some(product) = a.checked_mul(b) {
         return ((product / c).min(FOREVER), product % c);
     }

@@ -1,11 +1,7 @@
 use std::{fmt, pin::Pin};
 
-use ratelimit_redis::internal::invalid;
-
 use super::Named;
-use crate::{AdmissionInfo, RejectionInfo, admit::outcome, charges::LayerCharges};
-
-const MAX_RULES: usize = 10_000;
+use crate::{AdmissionInfo, RejectionInfo, charges::LayerCharges};
 
 /// A handler's check of one or more rules, from `Admission::check`. Await it.
 ///
@@ -87,16 +83,13 @@ impl<'a, E: 'a> IntoFuture for RuleCheck<'a, E> {
 }
 
 async fn check(layer: &LayerCharges, named: &[Named<'_>]) -> Result<(), RejectionInfo> {
-    if named.len() > MAX_RULES {
-        let count = named.len();
-        return Err(invalid(format_args!(
-            "{count} rules are too many to check together; name at most {MAX_RULES}"
-        ))
-        .into());
-    }
-    let record = layer.rules.record(named)?;
-    if !record.is_empty() {
-        layer.add(outcome(record.check(&layer.rules.policy.limiter).await)?);
+    let mut record = layer.rules.record(named)?;
+    let receipt = record
+        .check(&layer.rules.policy.limiter)
+        .await?
+        .into_result()?;
+    if !receipt.usages().is_empty() {
+        layer.add(receipt);
     }
     Ok(())
 }

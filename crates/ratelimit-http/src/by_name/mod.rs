@@ -3,9 +3,8 @@
 
 mod check;
 
-use std::{collections::hash_map::Entry, sync::Arc};
+use std::sync::Arc;
 
-use foldhash::HashMap;
 use ratelimit_redis::internal::{Record, invalid};
 
 pub use self::check::RuleCheck;
@@ -48,45 +47,20 @@ struct Named<'a> {
 impl NamedRules {
     fn record(&self, named: &[Named<'_>]) -> Result<Record, RejectionInfo> {
         let (policy, client) = (&self.policy, self.client.as_deref());
-        let (mut checks, mut seen) = (Vec::<Found>::new(), HashMap::<_, usize>::default());
+        let (caller, limiter) = (
+            client.and_then(|client| client.caller.as_ref()),
+            &policy.limiter,
+        );
+        let mut record = Record::for_checks(named.len())?;
         for named in named {
-            let Some(check) = self.complete(named)? else {
-                continue;
-            };
-            // The same rule and uid twice is one check, with the costs added.
-            match seen.entry((check.position, check.uid.clone().ok())) {
-                Entry::Occupied(index) => {
-                    let earlier = &mut checks[*index.get()];
-                    earlier.cost = earlier
-                        .cost
-                        .into_iter()
-                        .chain(check.cost)
-                        .reduce(u64::saturating_add);
-                }
-                Entry::Vacant(index) => {
-                    index.insert(checks.len());
-                    checks.push(check);
-                }
-            }
-        }
-        let mut record = Record::default();
-        if !client.is_some_and(|client| client.is_exempt) {
-            let caller = client.and_then(|client| client.caller.as_ref());
-            for Found {
-                position,
-                uid,
-                cost,
-            } in checks
+            if let Some(found) = self.complete(named)?
+                && !client.is_some_and(|client| client.is_exempt)
             {
-                policy.rules[position].charge(
-                    caller,
-                    || uid,
-                    || cost,
-                    &policy.limiter,
-                    &mut record,
-                )?;
+                let rule = &policy.rules[found.position];
+                rule.charge(caller, || found.uid, || found.cost, limiter, &mut record)?;
             }
         }
+        record.merge_repeats()?;
         Ok(record)
     }
 

@@ -8,13 +8,9 @@ use std::{
 };
 
 use ratelimit_redis::{Usage, Verdict};
-use smallvec::SmallVec;
 
-use super::{ResponseHeaders, openai, whole_seconds};
+use super::{ResponseHeaders, concat, openai, whole_seconds};
 use crate::policy_header::{HeaderStyle, PolicyHeader};
-
-/// On the stack, so that a header's only allocation is the framework's own copy.
-type State = SmallVec<[u8; 128]>;
 
 /// What the headers say of one limit.
 pub(crate) struct LimitStatus<'a> {
@@ -104,32 +100,29 @@ fn write_headers<'a>(
         return write_single(&nearest, headers, inner_cost).then(|| nearest.cost());
     }
     // `Draft10` has a member for each limit.
-    let (mut policy, mut state) = (Cow::Borrowed(&*first.policy_header.policy), State::new());
-    write_state(&first, &mut state);
+    let (mut policy, mut state) = (
+        Cow::Borrowed(&*first.policy_header.policy),
+        state_of(&first),
+    );
     for status in others {
         policy.to_mut().extend([", ", &status.policy_header.policy]);
-        state.extend_from_slice(b", ");
-        write_state(&status, &mut state);
+        state.extend([", ", &state_of(&status)]);
     }
-    if replace {
-        headers.set("ratelimit-policy", policy.as_bytes());
-        headers.set("ratelimit", &state);
-    } else {
-        headers.append("ratelimit-policy", policy.as_bytes());
-        headers.append("ratelimit", &state);
-    }
+    headers.put("ratelimit-policy", policy, replace);
+    headers.put("ratelimit", state.into(), replace);
     None
 }
 
 /// A member of `RateLimit`: `"api";r=40;t=25`.
-#[inline]
-fn write_state(status: &LimitStatus<'_>, value: &mut State) {
-    let mut digits = itoa::Buffer::new();
-    value.extend_from_slice(status.policy_header.state_start.as_bytes());
-    value.extend_from_slice(digits.format(status.remaining).as_bytes());
-    if let Some(reset) = status.reset() {
-        value.extend_from_slice(b";t=");
-        value.extend_from_slice(digits.format(whole_seconds(reset)).as_bytes());
+fn state_of(status: &LimitStatus<'_>) -> String {
+    let (mut remaining, mut reset) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let (start, remaining) = (
+        &status.policy_header.state_start,
+        remaining.format(status.remaining),
+    );
+    match status.reset() {
+        Some(wait) => concat(&[start, remaining, ";t=", reset.format(whole_seconds(wait))]),
+        None => concat(&[start, remaining]),
     }
 }
 
@@ -169,7 +162,7 @@ fn write_single(
     headers.set_number(remaining, status.remaining);
     headers.set_number(reset, reset_value);
     if !status.policy_header.policy.is_empty() {
-        headers.set("ratelimit-policy", status.policy_header.policy.as_bytes());
+        headers.set("ratelimit-policy", &status.policy_header.policy);
     }
     true
 }

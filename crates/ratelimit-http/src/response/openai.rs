@@ -13,7 +13,7 @@ pub(super) fn write_status(
     let mut set = |figure, value: String| {
         headers.set_named(
             &format!("x-ratelimit-{figure}-{}", limit.name()),
-            value.as_bytes(),
+            &value,
             replace,
         );
     };

@@ -5,8 +5,8 @@ use ratelimit_redis::{Refusal, Verdict};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    LimitStatus, RejectionInfo, RejectionKind, ResponseHeaders, headers::replace_headers, openai,
-    whole_seconds,
+    LimitStatus, RejectionInfo, RejectionKind, ResponseHeaders, concat, headers::replace_headers,
+    openai, whole_seconds,
 };
 
 macro_rules! opening {
@@ -79,8 +79,7 @@ pub fn write_problem(rejection: &RejectionInfo, headers: &mut impl ResponseHeade
         (before, closing) = (r#"",""#, r#""]}"#);
     }
     parts.push(closing);
-    // A string with no spare capacity becomes `Bytes` without a second allocation.
-    parts.concat()
+    concat(&parts)
 }
 
 /// The gRPC status code of a rejection.
@@ -106,7 +105,7 @@ pub fn write_grpc(rejection: &RejectionInfo, headers: &mut impl ResponseHeaders)
     headers.set_static("content-type", "application/grpc");
     headers.set_number("grpc-status", grpc_status(rejection).into());
     let message = utf8_percent_encode(rejection.detail(), ESCAPED).to_string();
-    headers.set("grpc-message", message.as_bytes());
+    headers.set("grpc-message", &message);
     if let Some(wait) = rejection.retry_after() {
         // A client reads a signed 32-bit number, and takes anything else to mean "never".
         let millis = wait.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128);

@@ -28,6 +28,7 @@ pub(crate) struct Context<'r, 'a> {
 
 impl Source {
     /// The value that all occurrences agree on. A missing value is empty.
+    #[inline(always)]
     pub(super) fn read(
         &self,
         from: &Context<'_, '_>,
@@ -59,13 +60,13 @@ impl Source {
             Self::App | Self::Ip => {}
             Self::Global => found(b"global"),
             Self::Caller => {
-                request.needs_caller.set(true);
+                request.was_read.caller.set(true);
                 if let Some(caller) = request.caller() {
                     found(caller.id().as_bytes());
                 }
             }
             Self::Attribute(name) => {
-                request.needs_caller.set(true);
+                request.was_read.caller.set(true);
                 if let Some(value) = request
                     .caller()
                     .and_then(|caller| caller.get_attribute(name))
@@ -74,6 +75,7 @@ impl Source {
                 }
             }
             Self::Route => {
+                request.was_read.route.set(true);
                 let (of_router, of_rule) = (
                     view.template(),
                     from.route.and_then(|found| found.route.template()),

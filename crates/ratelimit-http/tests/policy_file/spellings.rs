@@ -113,16 +113,12 @@ impl ResponseHeaders for HeaderNames {
         None
     }
 
-    fn set(&mut self, name: &'static str, _: &[u8]) {
+    fn put(&mut self, name: &'static str, _: std::borrow::Cow<'_, str>, _: bool) {
         self.0.push(name);
     }
 
-    fn set_named(&mut self, name: &str, _: &[u8], _: bool) {
+    fn set_named(&mut self, name: &str, _: &str, _: bool) {
         self.0.push(name.to_owned().leak());
-    }
-
-    fn append(&mut self, name: &'static str, _: &[u8]) {
-        self.0.push(name);
     }
 }
 

@@ -1,4 +1,5 @@
 use std::{
+    borrow::Cow,
     net::SocketAddr,
     task::{Context, Waker},
     time::Duration,
@@ -216,20 +217,16 @@ impl ResponseHeaders for Headers {
         line.map(|(_, value)| value.as_bytes())
     }
 
-    fn set(&mut self, name: &'static str, value: &[u8]) {
-        self.0.retain(|(key, _)| *key != name);
-        self.append(name, value);
+    fn put(&mut self, name: &'static str, value: Cow<'_, str>, replace: bool) {
+        assert!(value.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
+        self.0.retain(|(key, _)| !replace || *key != name);
+        self.0.push((name, value.into()));
     }
 
-    fn set_named(&mut self, name: &str, value: &[u8], replace: bool) {
+    fn set_named(&mut self, name: &str, value: &str, replace: bool) {
         let name = name.to_owned().leak();
         if replace || ResponseHeaders::get(self, name).is_none() {
             self.set(name, value);
         }
-    }
-
-    fn append(&mut self, name: &'static str, value: &[u8]) {
-        assert!(value.iter().all(|byte| (b' '..=b'~').contains(byte)));
-        self.0.push((name, str::from_utf8(value).unwrap().into()));
     }
 }

@@ -2,7 +2,7 @@
 
 use ratelimit_core::{
     Algorithm, Quota,
-    engine::{FOREVER, Micros, Outcome, Taken},
+    engine::{FOREVER, Micros, Outcome, Taken, mul_div},
     internal::Refill,
 };
 
@@ -70,7 +70,7 @@ impl Balance {
         let Some(span) = now.checked_sub(self.refills) else {
             return quota.capacity().saturating_sub(self.used + self.overage);
         };
-        let gained = 1 + mul_div(span, quota.count(), period(quota).max(1));
+        let gained = 1 + mul_div(span, quota.count(), period(quota).max(1)).0;
         (quota.capacity() + gained).saturating_sub(self.used)
     }
 
@@ -89,7 +89,9 @@ impl Balance {
 
     pub(super) fn refill_in_round_trip(&self, quota: &Quota) -> u64 {
         match quota.algorithm().spec().refill {
-            Refill::Gradual => mul_div(self.round_trip.into(), quota.count(), period(quota).max(1)),
+            Refill::Gradual => {
+                mul_div(self.round_trip.into(), quota.count(), period(quota).max(1)).0
+            }
             Refill::AtOnce | Refill::Never => 0,
         }
     }
@@ -104,7 +106,7 @@ impl Balance {
 #[inline]
 pub(crate) fn refill_time(quota: &Quota, amount: u64) -> Micros {
     match quota.algorithm().spec().refill {
-        Refill::Gradual if amount > 0 => mul_div(amount, period(quota), quota.count().max(1)) + 1,
+        Refill::Gradual if amount > 0 => mul_div(amount, period(quota), quota.count().max(1)).0 + 1,
         Refill::Gradual | Refill::AtOnce | Refill::Never => 0,
     }
 }
@@ -125,12 +127,4 @@ pub(crate) fn longest_refill(quota: &Quota, amount: u64, clock: &Clock) -> Micro
 #[inline]
 fn period(quota: &Quota) -> Micros {
     quota.period().map_or(0, micros)
-}
-
-#[inline]
-fn mul_div(a: u64, b: u64, c: u64) -> u64 {
-    let wide = || u64::try_from(u128::from(a) * u128::from(b) / u128::from(c)).unwrap_or(FOREVER);
-    a.checked_mul(b)
-        .map_or_else(wide, |product| product / c)
-        .min(FOREVER)
 }

@@ -154,10 +154,7 @@ mod tests {
     #[test]
     fn of_replies_that_crossed_the_lower_holds_until_a_later_one() {
         let limit = Limit::new("api", Quota::per_day(1_000)).tolerance(5.0);
-        let take = Check::new(&limit, "ada")
-            .take(&Digester::for_uids(None))
-            .unwrap()
-            .op;
+        let take = Check::new(&limit, "ada").take(&Digester::for_uids(None)).op;
         let left = |remaining| Outcome::new(Verdict::Allowed, remaining, Some(60_000_000));
         let (mut entry, clock) = (Entry::new(), Clock::system());
         entry.learn(&take, &left(0), 20, 30);

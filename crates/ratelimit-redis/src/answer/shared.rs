@@ -29,14 +29,6 @@ impl SharedReceipt {
         Self(receipt)
     }
 
-    /// That of a request that no limit applied to.
-    pub fn empty() -> Self {
-        Self(Receipt {
-            limiter: None,
-            usages: Vec::new(),
-        })
-    }
-
     /// Each limit's answer, in the order of the checks.
     #[inline]
     pub fn usages(&self) -> &[Usage] {
@@ -86,10 +78,7 @@ impl SharedReceipt {
             .answer;
         // The charge is gone, so a refund of it would come out of another request's.
         drop(self.take_charge(index));
-        Ok(Settling {
-            settlement: None,
-            usage: Some(usage),
-        })
+        Ok(Settling::arrived(usage))
     }
 
     /// Says that the charge at `index` is expected to stay, so that it excuses no more refusals.
@@ -120,6 +109,14 @@ impl SharedReceipt {
 }
 
 impl Settling {
+    /// A change that has arrived already, and left `usage`.
+    pub fn arrived(usage: Usage) -> Self {
+        Self {
+            settlement: None,
+            usage: Some(usage),
+        }
+    }
+
     /// Where the uid stands afterwards.
     pub fn usage(&self) -> Option<&Usage> {
         self.usage.as_ref()

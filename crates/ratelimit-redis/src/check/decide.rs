@@ -23,9 +23,11 @@ use crate::{
     waiting::{Ending, Waiter},
 };
 
+#[derive(Default)]
 pub(super) enum Next {
-    /// The process is new, and does not know them yet.
-    LoadOverrides,
+    /// As soon as the process knows the overrides.
+    #[default]
+    Decide,
     AskRedis,
     WaitForTurn,
     /// Have Redis count the refusals at these indexes toward a ban.
@@ -34,14 +36,6 @@ pub(super) enum Next {
 }
 
 impl Checker {
-    #[inline]
-    pub(super) fn start(self: &Arc<Self>, record: &mut Record) -> Next {
-        if self.fleet.in_force().is_loading() {
-            return Next::LoadOverrides;
-        }
-        self.decide(record)
-    }
-
     pub(super) fn decide(self: &Arc<Self>, record: &mut Record) -> Next {
         self.apply_overrides(record);
         if record.usages.iter().any(|usage| usage.limit().has_extras()) {
@@ -59,7 +53,7 @@ impl Checker {
     }
 
     /// Decides `usages` once, and returns true, unless that takes a call to Redis.
-    #[inline]
+    #[inline(always)]
     pub(super) fn attempt(self: &Arc<Self>, usages: &mut Vec<Usage>) -> bool {
         for Usage { op, .. } in usages.iter_mut().filter(|usage| usage.limit().lends()) {
             if let Action::Take { slot, .. } = &mut op.action {

@@ -1,7 +1,7 @@
 //! The end of a check: what Redis has left unanswered gets the outage answer, a refusal gives back
 //! what it took, and the decision goes to `top`, the log, the metrics and the hook.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use ratelimit_core::{Algorithm, Verdict};
 
@@ -103,15 +103,10 @@ impl Checker {
         }
     }
 
-    pub(super) fn finish(&self, record: Record, limiter: &Limiter) -> Answer {
-        let Record {
-            mut usages,
-            unlimited,
-            has_asked_redis,
-            ..
-        } = record;
-        if !unlimited.is_empty() {
-            usages.extend(unlimited);
+    pub(super) fn finish(&self, record: &mut Record, limiter: &Limiter) -> Answer {
+        let mut usages = mem::take(&mut record.usages);
+        if !record.unlimited.is_empty() {
+            usages.append(&mut record.unlimited);
             usages.sort_by_key(|usage| usage.op.position);
         }
         if let Some(mut recorder) = self.fleet.recorder() {
@@ -139,7 +134,7 @@ impl Checker {
             if usage.limit().is_shadow() && !usage.verdict().is_allowed() {
                 self.shadow_log.note(usage, self.clock.ticks());
             }
-            report(usage, is_allowed, has_asked_redis);
+            report(usage, is_allowed, record.has_asked_redis);
             if let Some(hook) = &self.on_decision {
                 hook(&DecisionEvent { usage, is_allowed });
             }

@@ -2,7 +2,7 @@
 //!
 //! | File | Step |
 //! |---|---|
-//! | `future.rs` | Starts a check, and joins the steps below where one has to wait |
+//! | `future.rs` | Takes a check through the steps below, and waits where one needs that |
 //! | `decide.rs` | All that needs no I/O: an override, a repeated refusal, credit, a count in memory |
 //! | `ask.rs` | The call to Redis |
 //! | `finish.rs` | Falls back on the outage setting, gives back what a refusal took, and reports |
@@ -40,7 +40,7 @@ use crate::{
 
 pub(crate) use self::settle::Unclaimed;
 use self::shadow_log::ShadowLog;
-pub use self::{future::Checking, record::Record, request::Check};
+pub use self::{record::Record, request::Check};
 
 /// Joins the parts of a limiter. Each of them owns its state.
 pub(crate) struct Checker {

@@ -1,23 +1,21 @@
-use std::{collections::hash_map::Entry, fmt};
+use std::mem;
 
 use foldhash::HashMap;
 use ratelimit_core::{engine::Action, internal::MAX_AMOUNT};
 
+use super::decide::Next;
 use crate::{
-    Check, Error, Limiter, Usage,
-    store::op::Overridden,
-    uid::digest::{Digest, Digester},
-    waiting::Waiter,
+    Check, Error, Limiter, Usage, store::op::Overridden, uid::digest::Digester, waiting::Waiter,
 };
 
 const MAX_CHECKS: usize = 10_000;
-/// Up to this many checks, comparing each pair is quicker than hashing.
-const FEW: usize = 8;
 
 /// A request: a usage for each of its limits, which gets its answer in place.
 #[derive(Default)]
+#[expect(missing_debug_implementations)]
 pub struct Record {
     pub(super) usages: Vec<Usage>,
+    pub(super) next: Next,
     /// Those that an override makes unlimited. No step sees them until the last.
     pub(super) unlimited: Vec<Usage>,
     /// One of them counts only if it has an override.
@@ -29,23 +27,47 @@ pub struct Record {
 }
 
 impl Record {
-    /// Adds a check of a limit that it does not have yet, with a uid that is not empty.
+    /// One for this many checks, unless they are too many.
+    #[inline]
+    pub fn for_checks(count: usize) -> Result<Self, Error> {
+        if count > MAX_CHECKS {
+            return Err(Error::invalid(format_args!(
+                "{count} checks are too many to decide together; pass at most {MAX_CHECKS}"
+            )));
+        }
+        Ok(Self {
+            usages: Vec::with_capacity(count),
+            ..Self::default()
+        })
+    }
+
+    /// Adds a check whose uid is not empty.
     #[inline]
     pub fn push(&mut self, limiter: &Limiter, check: Check<'_>) {
-        self.add(check.take_unchecked(&limiter.0.digester), self.usages.len());
+        self.add(check, &limiter.0.digester);
     }
 
     /// The same for a check that counts only if its uid has an override.
     pub fn push_if_overridden(&mut self, limiter: &Limiter, check: Check<'_>) {
-        let mut take = check.take_unchecked(&limiter.0.digester);
-        (take.op.overridden, self.has_optional) = (Overridden::Required, true);
-        self.add(take, self.usages.len());
+        self.add(check, &limiter.0.digester).op.overridden = Overridden::Required;
+        self.has_optional = true;
     }
 
-    /// Whether it has no check.
+    /// Makes one of the checks that have the same limit and uid, with their costs added.
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.usages.is_empty()
+    pub fn merge_repeats(&mut self) -> Result<(), Error> {
+        if self.usages.len() < 2 {
+            return Ok(());
+        }
+        let mut seen = HashMap::default();
+        for take in mem::take(&mut self.usages) {
+            let index = *seen.entry(take.op.account()).or_insert(self.usages.len());
+            match self.usages.get_mut(index) {
+                Some(earlier) => merge(earlier, &take)?,
+                None => self.usages.push(take),
+            }
+        }
+        Ok(())
     }
 
     /// Whether a `max_wait` may hold it for longer than a call to Redis takes.
@@ -58,36 +80,11 @@ impl Record {
     /// Has one usage for each account of `checks`.
     #[inline]
     pub(crate) fn of(checks: &[Check<'_>], digester: &Digester) -> Result<Self, Error> {
-        if checks.len() > MAX_CHECKS {
-            return Err(Error::invalid(format_args!(
-                "{} checks are too many to decide together; pass at most {MAX_CHECKS}",
-                checks.len()
-            )));
+        let mut record = Self::for_checks(checks.len())?;
+        for check in checks {
+            record.add(check.validated()?, digester);
         }
-        let mut record = Self {
-            usages: Vec::with_capacity(checks.len()),
-            ..Self::default()
-        };
-        let mut seen: Option<HashMap<Digest, usize>> = (checks.len() > FEW).then(HashMap::default);
-        for (position, check) in checks.iter().enumerate() {
-            let take = check.take(digester)?;
-            let account = take.op.account();
-            let earlier = match seen.as_mut().map(|seen| seen.entry(account)) {
-                None => record
-                    .usages
-                    .iter()
-                    .position(|other| other.op.account() == account),
-                Some(Entry::Occupied(entry)) => Some(*entry.get()),
-                Some(Entry::Vacant(entry)) => {
-                    entry.insert(record.usages.len());
-                    None
-                }
-            };
-            match earlier {
-                Some(index) => merge(&mut record.usages[index], &take)?,
-                None => record.add(take, position),
-            }
-        }
+        record.merge_repeats()?;
         Ok(record)
     }
 
@@ -98,14 +95,16 @@ impl Record {
         }
     }
 
-    #[inline]
-    fn add(&mut self, mut take: Usage, position: usize) {
-        take.op.position = position as u16;
+    fn add(&mut self, check: Check<'_>, digester: &Digester) -> &mut Usage {
+        let position = self.usages.len();
         // Most requests have one limit, and a vector would start with room for four.
         if self.usages.capacity() == 0 {
             self.usages = Vec::with_capacity(1);
         }
-        self.usages.push(take);
+        self.usages.push(check.take(digester));
+        let take = &mut self.usages[position];
+        take.op.position = position as u16;
+        take
     }
 }
 
@@ -121,10 +120,4 @@ fn merge(earlier: &mut Usage, take: &Usage) -> Result<(), Error> {
         *cost = (*cost + take.cost()).min(MAX_AMOUNT + 1);
     }
     Ok(())
-}
-
-impl fmt::Debug for Record {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Record").finish_non_exhaustive()
-    }
 }

@@ -42,16 +42,16 @@ impl<'a> Check<'a> {
     }
 
     #[inline]
-    pub(crate) fn take(&self, digester: &Digester) -> Result<Usage, Error> {
+    pub(crate) fn validated(self) -> Result<Self, Error> {
         if self.uid.is_empty() || self.cost > Some(MAX_AMOUNT) {
             return Err(self.error());
         }
-        Ok(self.take_unchecked(digester))
+        Ok(self)
     }
 
     /// One past the largest capacity never fits, like any larger cost.
-    #[inline]
-    pub(super) fn take_unchecked(&self, digester: &Digester) -> Usage {
+    #[inline(always)]
+    pub(crate) fn take(&self, digester: &Digester) -> Usage {
         let cost = self.cost.unwrap_or(0).min(MAX_AMOUNT + 1);
         let take = Action::Take {
             cost,

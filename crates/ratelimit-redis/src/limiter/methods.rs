@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::{Limiter, builder::Settings};
 use crate::{
     Check, Decision, Error, Limit, LimiterBuilder, UidHandle, UidOrHandle, Usage,
-    check::{Checking, Record},
+    check::Record,
     store::op::{Op, PEEK},
     support::clock::micros,
     uid::handle::UidRef,
@@ -56,11 +56,8 @@ impl Limiter {
     /// A refusal is `Ok`: see [`Decision::into_result`]. A check that is dropped before its answer
     /// spends nothing.
     pub async fn check(&self, limit: &Limit, uid: impl AsRef<[u8]>) -> Result<Decision, Error> {
-        // An answer that is ready is not worth moving into this future and out again.
-        match Record::of(&[Check::new(limit, &uid)], &self.0.digester)?.check(self) {
-            Checking::Ready(answer) => answer,
-            Checking::Pending(answer) => answer.await,
-        }
+        let mut record = Record::of(&[Check::new(limit, &uid)], &self.0.digester)?;
+        record.check(self).await
     }
 
     /// Decides up to 10,000 checks in one round trip: either all are charged, or none.
@@ -241,7 +238,7 @@ impl Limiter {
         action: Action,
     ) -> Result<Usage, Error> {
         let digest = match uid {
-            UidRef::Bytes(uid) => Check::new(limit, uid).take(&self.0.digester)?.op.uid,
+            UidRef::Bytes(uid) => self.handle(Check::new(limit, uid).validated()?.uid).0,
             UidRef::Handle(handle) => handle.0,
         };
         Ok(Usage::new(

@@ -1,14 +1,19 @@
 //! A limiter on either store, under a clock that the test sets.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    mem,
+    pin::Pin,
+    task::{Context, Poll},
+    time::{Duration, SystemTime},
+};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use ratelimit_core::{Quota, Verdict};
 use tokio::task::unconstrained;
 
 use crate::{
-    Check, Decision, Limit, Limiter, LimiterBuilder, ManualClock, OnOutage,
-    check::{Checking, Record},
+    Check, Decision, Error, Limit, Limiter, LimiterBuilder, ManualClock, OnOutage,
+    check::Record,
     store::Store,
     support::clock::{Clock, since_epoch},
 };
@@ -160,17 +165,33 @@ impl Rig {
     }
 }
 
+/// A check that has begun.
+pub(super) enum Checking {
+    Ready(Result<Decision, Error>),
+    Pending(BoxFuture<'static, Result<Decision, Error>>),
+}
+
+impl Future for Checking {
+    type Output = Result<Decision, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut *self {
+            Self::Pending(answer) => answer.as_mut().poll(cx),
+            Self::Ready(answer) => Poll::Ready(mem::replace(answer, Err(Error::stopped()))),
+        }
+    }
+}
+
 /// Begins a check. If it needs Redis, it has been sent when this returns.
 pub(super) fn start(limiter: &Limiter, checks: &[Check<'_>]) -> Checking {
-    match Record::of(checks, &limiter.0.digester)
-        .unwrap()
-        .check(limiter)
-    {
-        Checking::Pending(mut answer) => match unconstrained(&mut answer).now_or_never() {
-            Some(answer) => Checking::Ready(answer),
-            None => Checking::Pending(answer),
-        },
-        ready => ready,
+    let (mut record, limiter) = (
+        Record::of(checks, &limiter.0.digester).unwrap(),
+        limiter.clone(),
+    );
+    let mut answer = async move { record.check(&limiter).await }.boxed();
+    match unconstrained(&mut answer).now_or_never() {
+        Some(answer) => Checking::Ready(answer),
+        None => Checking::Pending(answer),
     }
 }
 

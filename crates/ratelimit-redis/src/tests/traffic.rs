@@ -9,8 +9,8 @@ use tokio::task::{unconstrained, yield_now};
 use super::rig::{Rig, UID, secs, start};
 use crate::{
     Check, Decision, Limit, Limiter,
-    internal::Checking,
     support::clock::{micros, since_epoch},
+    tests::rig::Checking,
 };
 
 pub(super) struct Traffic<'a> {

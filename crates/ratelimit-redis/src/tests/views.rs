@@ -136,7 +136,6 @@ async fn a_flood_of_uids_evicts_neither_a_refusal_nor_another_limit_s_views() {
         Check::new(limit, &uid)
             .cost(cost)
             .take(&Digester::for_names())
-            .unwrap()
     };
     let hear = |limit, uid, remaining| {
         let verdict = if remaining > 0 {

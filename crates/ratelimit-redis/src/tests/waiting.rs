@@ -5,7 +5,7 @@ use std::time::Instant;
 use futures_util::future::poll_immediate;
 
 use super::rig::*;
-use crate::{Ban, Check, Limit, Quota, Verdict, internal::Checking};
+use crate::{Ban, Check, Limit, Quota, Verdict, tests::rig::Checking};
 
 fn paced(max_wait: u64) -> Limit {
     limit(Quota::per_second(1)).max_wait(secs(max_wait))

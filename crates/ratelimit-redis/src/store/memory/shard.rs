@@ -145,7 +145,7 @@ impl Run {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_terms<T>(self, op: &Op, use_terms: impl FnOnce(Terms<'_>) -> T) -> T {
         let share: Quota;
         let mut quota = op.limit.quota();

@@ -7,7 +7,7 @@ use super::{
     world::{Fault, World},
 };
 use crate::{
-    Check, Decision, Limit, Limiter, LimiterBuilder, Quota, Receipt, check::Checking,
+    Check, Decision, Limit, Limiter, LimiterBuilder, Quota, Receipt, tests::rig::Checking,
     tests::rig::start,
 };
 

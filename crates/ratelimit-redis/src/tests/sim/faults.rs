@@ -224,7 +224,7 @@ fn run(seed: u64, limits: &[Limit; 2], seen: &Seen) {
             let runs = world
                 .server
                 .takes
-                .get(&take.unwrap().op.account())
+                .get(&take.op.account())
                 .copied()
                 .unwrap_or(0);
             assert!(

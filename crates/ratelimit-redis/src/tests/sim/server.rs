@@ -83,7 +83,7 @@ impl Server {
         let peek = Check::new(limit, uid)
             .cost(0)
             .take(&Digester::for_uids(None));
-        let mut usages = [peek.unwrap()];
+        let mut usages = [peek];
         self.counters.apply(&mut usages, Run::whole_quota(now));
         usages[0].answer.unwrap().remaining
     }
@@ -91,13 +91,13 @@ impl Server {
     /// What `uid` has been charged so far, whatever has been refilled since.
     pub(super) fn charged(&self, uid: &str, limit: &Limit) -> u64 {
         let take = Check::new(limit, uid).take(&Digester::for_uids(None));
-        let spent = self.spent.get(&take.unwrap().op.account());
+        let spent = self.spent.get(&take.op.account());
         spent.copied().unwrap_or(0)
     }
 
     pub(super) fn has_taken(&self, uid: &str, limit: &Limit) -> bool {
         let take = Check::new(limit, uid).take(&Digester::for_uids(None));
-        self.takes.contains_key(&take.unwrap().op.account())
+        self.takes.contains_key(&take.op.account())
     }
 
     pub(super) fn run(&mut self, shard: usize, pipeline: &Pipeline, now: Micros) -> Vec<Value> {
@@ -265,10 +265,7 @@ impl Server {
         let take = Check::new(limit, "any")
             .cost(cost)
             .take(&Digester::for_names());
-        Op {
-            uid,
-            ..take.unwrap().op
-        }
+        Op { uid, ..take.op }
     }
 }
 

@@ -1,13 +1,11 @@
 //! Reports a client's usage under every rule that could apply to it, on any route.
 
-mod recorder;
-
 use ratelimit_redis::{Check, Limiter, Usage, internal::Record};
 
-use self::recorder::Recorder;
 use crate::{
     Gate, RejectionInfo, RequestInfo,
     compile::{CompiledPolicy, CompiledRule},
+    request::WasRead,
     route::{Match, Route},
     uid::{Context, Source, UidFault},
     view::RequestView,
@@ -30,8 +28,8 @@ impl CompiledPolicy {
         limiter: &Limiter,
     ) -> Result<Record, RejectionInfo> {
         let mut record = Record::default();
-        let recorder = Recorder::new(view);
-        let request = &RequestInfo::new(&recorder, &self.proxies);
+
+        let request = &RequestInfo::new(view, &self.proxies);
         if request.is_from(&self.exempt) {
             return Ok(record);
         }
@@ -42,12 +40,8 @@ impl CompiledPolicy {
             is_nested: false,
         });
         let context = Context { request, route };
-        for rule in self
-            .rules
-            .iter()
-            .filter(|rule| rule.could_apply(&context, &recorder))
-        {
-            rule.add_counter(&context, &recorder, limiter, &mut record)?;
+        for rule in self.rules.iter().filter(|rule| rule.could_apply(&context)) {
+            rule.add_counter(&context, limiter, &mut record)?;
         }
         Ok(record)
     }
@@ -55,11 +49,13 @@ impl CompiledPolicy {
 
 impl CompiledRule {
     /// A condition that looks at the method, path or query may hold for the client's next request.
-    fn could_apply(&self, context: &Context<'_, '_>, recorder: &Recorder<'_>) -> bool {
+    fn could_apply(&self, context: &Context<'_, '_>) -> bool {
         let request = context.request;
         let may_hold = |holds: &dyn Fn() -> bool| {
-            let (holds, read) = recorder.record(holds);
-            holds || read.route || read.query
+            let WasRead { route, query, .. } = &request.was_read;
+            route.set(false);
+            query.set(false);
+            holds() || route.get() || query.get()
         };
         !self.limit.is_shadow()
             && !request.is_from(&self.exempt)
@@ -76,23 +72,24 @@ impl CompiledRule {
     fn add_counter(
         &self,
         context: &Context<'_, '_>,
-        recorder: &Recorder<'_>,
         limiter: &Limiter,
         record: &mut Record,
     ) -> Result<(), RejectionInfo> {
         let limit = self.resolve_for(context.request.caller())?;
-        match (recorder.record(|| self.uid.read(context)), limit) {
+        let route = &context.request.was_read.route;
+        route.set(false);
+        match (self.uid.read(context), limit) {
             // Such a rule has a counter for each route, and the report's own is of no interest.
-            ((Ok(_), read), _) if read.route => {}
-            ((Ok(uid), _), Some(limit)) => record.push(limiter, Check::new(&limit, &uid).cost(0)),
-            ((Ok(uid), _), None) => {
+            (Ok(_), _) if route.get() => {}
+            (Ok(uid), Some(limit)) => record.push(limiter, Check::new(&limit, &uid).cost(0)),
+            (Ok(uid), None) => {
                 record.push_if_overridden(limiter, Check::new(&self.limit, &uid).cost(0))
             }
-            ((Err(_), _), None) | ((Err(UidFault::Missing | UidFault::Preflight), _), _) => {}
-            ((Err(UidFault::Ambiguous(source)), _), _) => {
+            (Err(_), None) | (Err(UidFault::Missing | UidFault::Preflight), _) => {}
+            (Err(UidFault::Ambiguous(source)), _) => {
                 return Err(RejectionInfo::ambiguous_uid(&source));
             }
-            ((Err(UidFault::NoAddress), _), _) => return Err(RejectionInfo::misconfigured()),
+            (Err(UidFault::NoAddress), _) => return Err(RejectionInfo::misconfigured()),
         }
         Ok(())
     }
