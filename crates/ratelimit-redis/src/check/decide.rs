@@ -41,8 +41,8 @@ impl Checker {
         if record.usages.iter().any(|usage| usage.limit().has_extras()) {
             self.put_off_strikes(record);
             record.waiter = Waiter::new(&self.queues, &mut record.usages, &self.clock);
-            if self.queue_behind_others(record) {
-                return self.stay_in_queue(record);
+            if (record.waiter.as_mut()).is_some_and(|waiter| waiter.queue_behind_others()) {
+                return Next::WaitForTurn;
             }
         }
         if self.attempt(&mut record.usages) {
@@ -79,8 +79,8 @@ impl Checker {
     /// Looks at an attempt's answer: a refusal may be waited out, or count toward a ban.
     #[inline]
     pub(super) fn review(self: &Arc<Self>, record: &mut Record) -> Next {
-        if (record.waiter.as_mut()).is_some_and(|waiter| waiter.queue_after(&record.usages)) {
-            return self.stay_in_queue(record);
+        if (record.waiter.as_mut()).is_some_and(|waiter| waiter.queue_after(&record.usages, &self.clock)) {
+            return Next::WaitForTurn;
         }
         self.strike(record)
     }
@@ -96,18 +96,6 @@ impl Checker {
                 record.usages = usages;
                 self.strike(record)
             }
-        }
-    }
-
-    /// Has a check wait, unless its queue has turned it away at once.
-    fn stay_in_queue(self: &Arc<Self>, record: &mut Record) -> Next {
-        match record
-            .waiter
-            .as_mut()
-            .and_then(|waiter| waiter.take_ending())
-        {
-            Some(ending) => self.end_wait(record, ending),
-            None => Next::WaitForTurn,
         }
     }
 

@@ -1,8 +1,8 @@
-//! Makes a wait queue's calls to the store.
+//! Holds a check in its wait queue, and makes the queue's calls to the store.
 
-use std::{mem, pin::Pin, sync::Arc};
+use std::{mem, pin::pin, sync::Arc};
 
-use futures_util::{FutureExt, future::MaybeDone};
+use futures_util::{FutureExt, future::join_all};
 use ratelimit_core::engine::Action;
 
 use super::{Checker, Record, Unclaimed};
@@ -10,70 +10,49 @@ use crate::{
     Error, Usage,
     store::{Store, memory::Run, op::Op, turn::Role},
     support::clock::micros,
-    waiting::{Ending, Job, Queue, TurnTime, forecast_parts},
+    waiting::{Ending, Queue, Round, Step, forecast_parts},
 };
 
 impl Checker {
-    /// Gets a check in behind those who already wait for one of its accounts, if any do.
-    pub(super) fn queue_behind_others(self: &Arc<Self>, record: &mut Record) -> bool {
-        let Some(place) = record
-            .waiter
-            .as_mut()
-            .and_then(|waiter| waiter.queue_behind_others())
-        else {
-            return false;
-        };
-        let (key, number, others) = place;
-        if !others.is_empty() {
-            self.start_judging(key, number, others);
-        }
-        true
-    }
-
     /// Stays in the queue until that has an ending for the check, and starts its jobs meanwhile.
     pub(super) async fn wait_for_turn(
         self: &Arc<Self>,
         record: &mut Record,
     ) -> Result<Ending, Error> {
         let waiter = record.waiter.as_mut().ok_or_else(Error::stopped)?;
-        waiter
-            .next_ending(|key, job| self.start_job(key, job))
-            .await
+        let place = &mut waiter.place.take().ok_or_else(Error::stopped)?;
+        let (key, number) = (&place.op, place.number);
+        let mut judging = pin!(self.judge_others(key, number).fuse());
+        let ending = loop {
+            let step = |queue: &mut Queue| queue.step(number, self.clock.ticks());
+            let until = match self.queues.with(key, step) {
+                Some(Step::Run(round)) => {
+                    self.start_job(key, round);
+                    continue;
+                }
+                Some(Step::Sleep(until)) => until,
+                None => None,
+            };
+            tokio::select! {
+                biased;
+                ending = &mut place.ending => break ending.map_err(|_| Error::stopped())?,
+                () = &mut judging => {}
+                () = place.signal.notified() => {}
+                () = self.clock.sleep_until(until.unwrap_or(0)), if until.is_some() => {}
+            }
+        };
+        if let Ending::Answered { sent, .. } = ending {
+            waiter.sent = sent;
+        }
+        Ok(ending)
     }
 
-    /// Runs a job of `key`'s queue to its end, whichever waiters leave meanwhile.
-    fn start_job(self: &Arc<Self>, key: &Op, job: Job) {
-        let Some(redis) = self.store.redis() else {
-            // A store in memory answers at once.
-            self.run_job(key, job).now_or_never();
+    /// Tells `key`'s queue what the other limits of a check say now, and spends nothing.
+    async fn judge_others(self: &Arc<Self>, key: &Op, number: u64) {
+        let Some(Some(mut others)) = self.queues.with(key, |queue| queue.unjudged(number)) else {
             return;
         };
-        // On the limiter's thread, a whole round is queued before any of it is written to Redis.
-        let (checker, key) = (self.clone(), key.clone());
-        redis.runtime().spawn(Box::pin(async move {
-            let next = |queue: &mut Queue| queue.next_job(checker.clock.ticks());
-            let mut job = Some(job);
-            while let Some(current) = job {
-                let has_waited = checker.run_job(&key, current).await;
-                // Otherwise this could keep the thread from the connections. A waiter goes on instead.
-                job = has_waited
-                    .then(|| checker.queues.with(&key, next)?)
-                    .flatten();
-            }
-        }));
-    }
-
-    /// Finds what the `others` limits of a check in `key`'s queue say now, and spends nothing. This
-    /// runs beside the queue's jobs, so that it does not slow them.
-    fn start_judging(self: &Arc<Self>, key: Op, number: u64, mut others: Vec<Usage>) {
-        let (checker, sent) = (self.clone(), self.clock.ticks());
-        let end = move |usages: &mut Vec<Usage>| {
-            checker.fall_back(usages, false);
-            usages.retain(|usage| usage.answer.is_ok());
-            let judge =
-                |queue: &mut Queue| queue.judge(number, usages, sent, checker.clock.ticks());
-            checker.queues.with(&key, judge);
-        };
+        let sent = self.clock.ticks();
         match &self.store {
             Store::Memory(memory, clock) => {
                 let run = Run {
@@ -81,86 +60,76 @@ impl Checker {
                     ..Run::whole_quota(clock.now())
                 };
                 memory.apply(&mut others, run);
-                end(&mut others);
-            }
-            Store::Redis(redis) if others.iter().all(|usage| redis.is_down_for(&usage.op)) => {
-                end(&mut others)
             }
             Store::Redis(redis) => {
-                let (checker, own) = (self.clone(), redis.clone());
-                redis.runtime().spawn(Box::pin(async move {
-                    let judged = checker.ask_in_parts(&own, others, true).await;
-                    end(&mut judged.map(Unclaimed::claim).unwrap_or_default());
-                }));
+                let judged = self.ask_in_parts(redis, others, true).await;
+                others = judged.map(Unclaimed::claim).unwrap_or_default();
             }
+        }
+        self.fall_back(&mut others, false);
+        others.retain(|usage| usage.answer.is_ok());
+        let judge = |queue: &mut Queue| queue.judge(number, &others, sent, self.clock.ticks());
+        self.queues.with(key, judge);
+    }
+
+    /// Runs a job of `key`'s queue to its end, whichever waiters leave meanwhile.
+    fn start_job(self: &Arc<Self>, key: &Op, round: Round) {
+        let (checker, key) = (self.clone(), key.clone());
+        let job = async move {
+            if !round.is_empty() {
+                checker.run_round(&key, round).await;
+            }
+            let amounts = checker.queues.with(&key, Queue::unknown_turns);
+            if let Some(amounts) = amounts.filter(|amounts| !amounts.is_empty()) {
+                checker.run_forecast(&key, amounts).await;
+            }
+        };
+        match self.store.redis() {
+            // On the limiter's thread, a whole round is queued before any of it is written to Redis.
+            Some(redis) => redis.runtime().spawn(Box::pin(job)),
+            // A store in memory answers at once.
+            None => _ = job.now_or_never(),
         }
     }
 
-    /// Returns whether it had to wait for the store.
-    async fn run_job(self: &Arc<Self>, key: &Op, job: Job) -> bool {
-        match job {
-            Job::Round(checks) => self.run_round(key, checks).await,
-            Job::Forecast(amounts) => {
-                self.run_forecast(key, &amounts).await;
-                true
-            }
-        }
-    }
-
-    async fn run_round(self: &Arc<Self>, key: &Op, checks: Vec<(u64, Vec<Usage>)>) -> bool {
-        let sent = self.clock.ticks();
-        let (mut role, mut is_stopped, mut has_waited) = (Role::Head, false, false);
-        let mut started = Vec::with_capacity(checks.len());
-        for (number, mut usages) in checks {
+    async fn run_round(self: &Arc<Self>, key: &Op, round: Round) {
+        let (sent, mut role, mut may_go_on) = (self.clock.ticks(), Role::Head, true);
+        let attempts = round.into_iter().map(|(number, mut usages)| {
             let turn = self.queues.turn(mem::replace(&mut role, Role::Follower));
             usages.iter_mut().for_each(|usage| usage.op.turn = turn);
+            let is_decided = may_go_on.then(|| self.attempt(&mut usages));
             // A cheaper check must not pass one that is refused. In Redis, the script sees to that.
-            started.push((
-                number,
-                if is_stopped {
-                    MaybeDone::Done(None)
-                } else if self.attempt(&mut usages) {
-                    is_stopped = usages.iter().any(Usage::refuses);
-                    MaybeDone::Done(Some(Unclaimed::new(self.clone(), usages)))
-                } else {
-                    has_waited = true;
-                    MaybeDone::Future(Box::pin(self.ask(usages).map(Result::ok)))
-                },
-            ));
-            // This queues its call, in its order.
-            if let Some((_, asking)) = started.last_mut() {
-                asking.now_or_never();
+            may_go_on &= is_decided == Some(false) || !usages.iter().any(Usage::refuses);
+            async move {
+                let answer = match is_decided {
+                    Some(true) => Some(Unclaimed::new(self.clone(), usages)),
+                    Some(false) => self.ask(usages).await.ok(),
+                    None => None,
+                };
+                (number, answer)
             }
-        }
-        let mut answers = Vec::with_capacity(started.len());
-        for (number, mut asking) in started {
-            (&mut asking).await;
-            answers.push((number, Pin::new(&mut asking).take_output().flatten()));
-        }
+        });
+        // The first poll queues the calls, in their order.
+        let mut answers = join_all(attempts).await;
         let end = |queue: &mut Queue| queue.end_round(&mut answers, sent, self.clock.ticks());
         self.queues.with(key, end);
-        has_waited
     }
 
-    async fn run_forecast(&self, key: &Op, amounts: &[(u64, u64)]) {
+    async fn run_forecast(&self, key: &Op, amounts: Vec<u64>) {
         let parts = |amount| forecast_parts(key.limit.quota(), amount);
-        let ask = |&(_, amount): &(u64, u64)| {
-            let (amount, _) = parts(amount);
+        let ask = |amount: &u64| {
+            let (amount, _) = parts(*amount);
             Usage::new(key.then(Action::Forecast { amount }), &[])
         };
         let sent = self.clock.ticks();
-        let reply = self.store.apply(amounts.iter().map(ask).collect());
-        let answers = reply.await.unwrap_or_default();
-        let now = self.clock.ticks();
-        let turn = |index: usize, amount| {
-            let wait = answers.get(index)?.verdict().retry_after()?;
-            Some(TurnTime::new(micros(wait) + parts(amount).1, sent, now))
+        let answers = self.store.apply(amounts.iter().map(ask).collect()).await;
+        let wait = |(amount, answer): (u64, Usage)| {
+            let wait = answer.verdict().retry_after()?;
+            Some((amount, micros(wait) + parts(amount).1))
         };
-        let turns = amounts.iter().enumerate();
-        let turns: Vec<_> = turns
-            .map(|(index, &(number, amount))| (number, amount, turn(index, amount)))
-            .collect();
-        let end = |queue: &mut Queue| queue.end_forecast(&turns, now);
+        let answers = amounts.into_iter().zip(answers.unwrap_or_default());
+        let waits: Vec<_> = answers.filter_map(wait).collect();
+        let end = |queue: &mut Queue| queue.end_forecast(&waits, sent, self.clock.ticks());
         self.queues.with(key, end);
     }
 }

@@ -5,21 +5,25 @@ use std::sync::Arc;
 use ratelimit_core::{Verdict, engine::Micros};
 use tokio::sync::{Notify, oneshot};
 
-use super::schedule::{TurnTime, needs_forecast};
 use crate::{Usage, check::Unclaimed, store::op::Op, support::clock::micros};
 
 pub(super) struct Entry {
     pub(super) usages: Vec<Usage>,
     /// The position of the usage that is on this queue's account.
     index: usize,
+    /// What it needs of that account.
+    pub(super) cost: u64,
+    /// Its cost with that of the likely checks ahead, when its turn was last worked out.
+    pub(super) amount: u64,
     arrived: Micros,
     pub(super) deadline: Micros,
     pub(super) prospect: Prospect,
     pub(super) is_sent: bool,
+    /// Only the store can tell whether its turn comes in time.
     pub(super) needs_forecast: bool,
     /// Has the waiter take another step.
     pub(super) signal: Arc<Notify>,
-    pub(super) reply: oneshot::Sender<Ending>,
+    reply: oneshot::Sender<Ending>,
 }
 
 /// Whether a check's other limits will let it use its turn.
@@ -46,50 +50,53 @@ impl Entry {
         usages: Vec<Usage>,
         index: usize,
         arrived: Micros,
-        signal: Arc<Notify>,
-        reply: oneshot::Sender<Ending>,
-    ) -> Self {
-        let op = &usages[index].op;
-        let prospect = match other_limits(&usages, index).next() {
-            Some(_) => Prospect::Unknown,
-            None => Prospect::Likely,
-        };
-        Self {
-            needs_forecast: needs_forecast(op),
+    ) -> (Self, oneshot::Receiver<Ending>) {
+        let (op, (reply, ending)) = (&usages[index].op, oneshot::channel());
+        let mut entry = Self {
+            cost: op.needed(),
+            amount: 0,
             deadline: arrived + op.limit.longest_wait().unwrap_or(0),
             usages,
             index,
             arrived,
-            prospect,
+            prospect: Prospect::Unknown,
             is_sent: false,
-            signal,
+            needs_forecast: false,
+            signal: Arc::default(),
             reply,
+        };
+        if entry.others().next().is_none() {
+            entry.prospect = Prospect::Likely;
         }
+        (entry, ending)
+    }
+
+    /// The queue may be locked: a waiter leaves it before it stops listening, so no answer is dropped.
+    pub(super) fn end(self, ending: Ending) {
+        _ = self.reply.send(ending);
     }
 
     pub(super) fn op(&self) -> &Op {
         &self.usages[self.index].op
     }
 
-    pub(super) fn other_ops(&self) -> impl Iterator<Item = &Op> {
-        other_limits(&self.usages, self.index).map(|usage| &usage.op)
+    /// Its other usages that can refuse it.
+    pub(super) fn others(&self) -> impl Iterator<Item = &Usage> {
+        let all = self.usages.iter().enumerate();
+        all.filter(|(index, usage)| *index != self.index && usage.limit().is_enforced())
+            .map(|(_, usage)| usage)
     }
 
     /// How much it is expected to spend before those behind it.
     pub(super) fn expected_cost(&self) -> u64 {
-        match self.prospect {
-            Prospect::Likely => self.op().needed(),
-            Prospect::Unknown | Prospect::Doubtful => 0,
-        }
+        self.cost * u64::from(self.prospect == Prospect::Likely)
     }
 
-    /// Has its turn asked for again, if only the store can tell it.
-    pub(super) fn forget_forecast(&mut self) {
-        self.needs_forecast = needs_forecast(self.op());
-    }
-
-    pub(super) fn misses(&self, turn: Option<TurnTime>) -> bool {
-        !self.is_sent && turn.is_some_and(|turn| turn.earliest > self.deadline)
+    /// The same on the account of `op`, which is not the queue's.
+    pub(super) fn expected_of(&self, op: &Op) -> u64 {
+        let own = self.others().find(|own| own.op.account() == op.account());
+        own.filter(|_| self.prospect == Prospect::Likely)
+            .map_or(0, |own| own.op.needed())
     }
 
     /// Whether another of its limits, asked at `sent`, refuses it for longer than it can wait.
@@ -105,11 +112,4 @@ impl Entry {
             _ => usage.refuses(),
         }
     }
-}
-
-/// The usages that can refuse a check, apart from the one at `index`.
-pub(super) fn other_limits(usages: &[Usage], index: usize) -> impl Iterator<Item = &Usage> {
-    let all = usages.iter().enumerate();
-    all.filter(move |(other, usage)| *other != index && usage.op.limit.is_enforced())
-        .map(|(_, usage)| usage)
 }

@@ -16,8 +16,8 @@ mod waiter;
 
 pub(crate) use self::{
     entry::Ending,
-    queue::{Job, Queue},
+    queue::{Queue, Round, Step},
     queues::WaitQueues,
-    schedule::{TurnTime, forecast_parts},
+    schedule::forecast_parts,
     waiter::Waiter,
 };

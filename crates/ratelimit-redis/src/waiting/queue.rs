@@ -1,75 +1,51 @@
 //! The checks that wait for one account. This does no I/O, and takes the time as an argument.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::RangeBounds,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, VecDeque};
 
-use foldhash::HashMap;
 use ratelimit_core::{Verdict, engine::Micros};
-use tokio::sync::{Notify, oneshot};
 
 use super::{
     entry::{Ending, Entry, Prospect},
-    schedule::{Schedule, TurnTime, advance_to_turn},
+    schedule::{Schedule, advance_to_turn, needs_forecast},
 };
-use crate::{
-    Usage, answer::decision::overall, check::Unclaimed, store::op::Op, uid::digest::Digest,
-};
+use crate::{Usage, answer::decision::overall, check::Unclaimed, store::op::Op};
 
 const MAX_LENGTH: usize = 1_000;
 
-/// The most checks that are sent together, and the most whose turns are asked for in one call.
+/// The most checks that are sent together, and the most turns that are asked for in one call.
 const MAX_ROUND: usize = 512;
 const MAX_FORECASTS: usize = 32;
+
+/// The checks that the store is to decide in order, each with its number.
+pub(crate) type Round = Vec<(u64, Vec<Usage>)>;
 
 pub(crate) struct Queue {
     /// By order of arrival, which is not always the order in which refusals are seen.
     entries: BTreeMap<u64, Entry>,
-    /// Those that are admitted already, in the order of their turns.
+    /// Those that are answered already, in the order of their turns.
     booked: VecDeque<Booked>,
-    /// The sum of the entries' costs.
-    total: u64,
-    /// The same for the likely ones, which are all that a turn is reckoned by.
-    expected: u64,
-    /// What the likely ones will spend of their other accounts.
-    expected_elsewhere: HashMap<Digest, u64>,
     schedule: Schedule,
     /// The cost that left with the last round, as a guess at what will with the next.
     last_answered: u64,
     /// The schedule may be out of date, so the first check is to be sent at once.
     is_due: bool,
-    /// A job is running. There is one at a time.
+    /// A job is running: a round, and then a forecast. There is one at a time.
     is_busy: bool,
-    /// Forecasts and rounds take turns, so that neither holds up the other for long.
-    was_forecast_last: bool,
-    /// Whether the process has room for another waiting check.
-    pub(super) may_grow: bool,
-    /// To be sent once the queue is unlocked.
-    pub(super) endings: Vec<(oneshot::Sender<Ending>, Ending)>,
 }
 
-struct Booked {
+pub(super) struct Booked {
     number: u64,
     turn: Micros,
-    reply: oneshot::Sender<Ending>,
+    entry: Entry,
     ending: Ending,
 }
 
 /// What a waiter is to do next.
-pub(super) enum Step {
-    Run(Job),
-    Sleep(Micros),
-    Idle,
-}
-
-/// A call to the store for some of the checks, each with its number.
-pub(crate) enum Job {
-    /// Decide these, in order.
-    Round(Vec<(u64, Vec<Usage>)>),
-    /// Find the turns of these amounts.
-    Forecast(Vec<(u64, u64)>),
+pub(crate) enum Step {
+    /// Run a job to its end. Its round is empty if only a forecast is needed.
+    Run(Round),
+    /// Wait for a signal, or until this time.
+    Sleep(Option<Micros>),
 }
 
 impl Queue {
@@ -77,16 +53,10 @@ impl Queue {
         Self {
             entries: BTreeMap::new(),
             booked: VecDeque::new(),
-            total: 0,
-            expected: 0,
-            expected_elsewhere: HashMap::default(),
             schedule,
             last_answered: 0,
             is_due: false,
             is_busy: false,
-            was_forecast_last: false,
-            may_grow: true,
-            endings: Vec::new(),
         }
     }
 
@@ -99,10 +69,6 @@ impl Queue {
         self.entries.len() + self.booked.len()
     }
 
-    pub(super) fn contains(&self, number: u64) -> bool {
-        self.entries.contains_key(&number)
-    }
-
     pub(super) fn is_done(&self) -> bool {
         self.len() == 0 && !self.is_busy
     }
@@ -110,89 +76,72 @@ impl Queue {
     /// Whether every check has been sent, with enough left for them and for `op`. Without this, steady
     /// traffic within the quota would keep a queue going for good.
     pub(super) fn has_room_for_all_and(&self, op: &Op) -> bool {
-        self.entries
-            .values()
-            .next_back()
-            .is_none_or(|last| last.is_sent)
-            && self.booked.is_empty()
-            && self.schedule.spare() >= self.total + op.needed()
+        let costs = self.entries.values().map(|entry| entry.cost);
+        self.booked.is_empty()
+            && self.entries.values().all(|entry| entry.is_sent)
+            && self.schedule.spare() >= costs.sum::<u64>() + op.needed()
     }
 
-    /// Adds a check that has just arrived, or refuses it if its turn is too late or there is no room.
-    pub(super) fn push(&mut self, number: u64, mut entry: Entry, now: Micros) {
-        let amount = self.expected + entry.op().needed();
-        let turn = self.schedule.turn(entry.op(), amount);
-        if entry.misses(turn) || !(self.has_room() || self.displace_doubtful(now)) {
-            return self.refuse(entry, amount, turn, now);
+    /// Adds a check, or refuses it if its turn is too late. In a full queue it takes the place of the
+    /// last doubtful check, and without one it is refused.
+    pub(super) fn add(&mut self, number: u64, entry: Entry, may_grow: bool, now: Micros) {
+        let is_full = !may_grow || self.entries.len() >= MAX_LENGTH;
+        self.entries.insert(number, entry);
+        self.review(number, now);
+        if is_full && self.entries.contains_key(&number) {
+            let is_doubtful = |entry: &Entry| entry.prospect == Prospect::Doubtful && !entry.is_sent;
+            let last = self.entries.iter().rfind(|(_, entry)| is_doubtful(entry));
+            self.turn_away(last.map_or(number, |(last, _)| *last), now);
         }
-        entry.needs_forecast &= turn.is_none();
-        self.insert(number, entry);
-        self.forget_forecasts_behind(number);
     }
 
-    /// Adds a check that the store has refused, ahead of those that arrived after it.
-    pub(super) fn join(&mut self, number: u64, entry: Entry, now: Micros) {
-        if !self.has_room() {
-            return self.push(number, entry, now);
-        }
-        self.insert(number, entry);
-        self.refuse_late(now);
-        self.forget_forecasts_behind(number);
+    /// A check's other limits, if the queue has yet to hear from them.
+    pub(crate) fn unjudged(&self, number: u64) -> Option<Vec<Usage>> {
+        let entry = self.entries.get(&number)?;
+        (entry.prospect == Prospect::Unknown).then(|| entry.others().cloned().collect())
     }
 
     /// Takes what a check's other limits said when they were asked at `sent`.
     pub(crate) fn judge(&mut self, number: u64, usages: &[Usage], sent: Micros, now: Micros) {
-        let is_unknown = |entry: &&mut Entry| entry.prospect == Prospect::Unknown;
-        let Some(entry) = self.entries.get_mut(&number).filter(is_unknown) else {
+        let is_unknown = |entry: &&Entry| entry.prospect == Prospect::Unknown;
+        let Some(entry) = self.entries.get(&number).filter(is_unknown) else {
             return;
         };
         let account = entry.op().account();
         let is_other =
             |usage: &&Usage| usage.op.account() != account && usage.limit().is_enforced();
-        let mut others = usages.iter().filter(is_other);
-        if !entry.is_sent
-            && others
-                .clone()
-                .any(|usage| entry.cannot_outwait(usage, sent))
-        {
-            if let Some(entry) = self.remove(number) {
-                self.endings
-                    .push((entry.reply, Ending::Refused(others.cloned().collect())));
+        let others: Vec<_> = usages.iter().filter(is_other).cloned().collect();
+        if !entry.is_sent && others.iter().any(|usage| entry.cannot_outwait(usage, sent)) {
+            if let Some(entry) = self.entries.remove(&number) {
+                entry.end(Ending::Refused(others));
             }
             return;
         }
         let has_room = |usage: &Usage| {
-            let expected = self.expected_elsewhere.get(&usage.op.account());
-            !usage.refuses() && expected.unwrap_or(&0) + usage.op.needed() <= usage.remaining()
+            let entries = self.entries.values();
+            let expected: u64 = entries.map(|entry| entry.expected_of(&usage.op)).sum();
+            !usage.refuses() && expected + usage.op.needed() <= usage.remaining()
         };
-        let is_likely = others.all(has_room);
-        entry.prospect = Prospect::Doubtful;
-        // It may have a forecast to start.
-        entry.signal.notify_one();
-        if is_likely && let Some(mut entry) = self.remove(number) {
-            entry.prospect = Prospect::Likely;
-            entry.forget_forecast();
-            self.insert(number, entry);
-            self.refuse_late_from(number, now);
-            self.forget_forecasts_behind(number);
-        }
+        let prospect = match others.iter().all(has_room) {
+            true => Prospect::Likely,
+            false => Prospect::Doubtful,
+        };
+        let entry = self.entries.entry(number);
+        entry.and_modify(|entry| entry.prospect = prospect);
+        self.review(number, now);
     }
 
-    pub(super) fn leave(&mut self, number: u64) {
-        self.remove(number);
-        let index = self
-            .booked
-            .iter()
-            .position(|booked| booked.number == number);
-        // Its ending gives back what it took, once the queue is unlocked.
-        let booked = index.and_then(|index| self.booked.remove(index));
-        self.endings
-            .extend(booked.map(|booked| (booked.reply, booked.ending)));
+    /// Removes a check. Dropping its booking gives back what it took, which needs the queue unlocked.
+    pub(super) fn leave(&mut self, number: u64) -> Option<Booked> {
+        self.entries.remove(&number);
+        let index = self.booked.iter().position(|one| one.number == number)?;
+        self.booked.remove(index)
     }
 
     /// Has the first check sent at once, since the account has been adjusted.
     pub(super) fn make_due(&mut self) {
         self.is_due = true;
+        self.signal_first();
     }
 
     /// The first check's number and the time for the next round, unless a job is running. That check
@@ -205,92 +154,61 @@ impl Queue {
         Some((*number, self.schedule.retry_at(first.op())))
     }
 
+    pub(super) fn signal_first(&self) {
+        if let Some(first) = self.entries.values().next() {
+            first.signal.notify_one();
+        }
+    }
+
     /// When it next has something to do, unless it is doing something now.
     #[cfg(test)]
     pub(super) fn idle_until(&self) -> Option<Micros> {
-        let turn = self.booked.front().map_or(Micros::MAX, |first| first.turn);
-        if self.entries.is_empty() && !self.is_busy {
-            return Some(turn);
-        }
-        let (_, timer) = self.timer().filter(|_| self.forecast().is_none())?;
-        if self
-            .entries
-            .values()
-            .any(|entry| entry.prospect == Prospect::Unknown)
-        {
+        let is_asking = |entry: &Entry| entry.needs_forecast || entry.prospect == Prospect::Unknown;
+        if self.is_busy || self.entries.values().any(is_asking) {
             return None;
         }
         let deadlines = self.entries.values().map(|entry| entry.deadline);
-        Some(deadlines.fold(timer.min(turn), Micros::min))
+        let turns = self.booked.iter().map(|booked| booked.turn);
+        deadlines.chain(turns).chain(self.timer().map(|(_, time)| time)).min()
     }
 
-    pub(super) fn first_signal(&self) -> Option<Arc<Notify>> {
-        Some(self.entries.values().next()?.signal.clone())
-    }
-
-    pub(super) fn step(&mut self, number: u64, now: Micros) -> Step {
+    pub(crate) fn step(&mut self, number: u64, now: Micros) -> Step {
         self.release_booked(now);
-        if let Some(booked) = self.booked.iter().find(|booked| booked.number == number) {
-            return Step::Sleep(booked.turn);
-        }
         let Some(entry) = self.entries.get(&number).filter(|entry| !entry.is_sent) else {
-            return Step::Idle;
+            let booked = self.booked.iter().find(|booked| booked.number == number);
+            return Step::Sleep(booked.map(|booked| booked.turn));
         };
-        let deadline = entry.deadline;
-        if let Some(job) = self.next_job(now) {
-            return Step::Run(job);
+        let mut until = entry.deadline;
+        if let Some((first, time)) = self.timer() {
+            if time <= now || self.entries.values().any(|entry| entry.needs_forecast) {
+                self.is_busy = true;
+                return Step::Run(if time <= now { self.round() } else { vec![] });
+            }
+            if first == number {
+                until = until.min(time);
+            }
         }
-        if now < deadline {
-            let own_timer = self.timer().filter(|(first, _)| *first == number);
-            return Step::Sleep(own_timer.map_or(deadline, |(_, time)| time.min(deadline)));
+        if until <= now {
+            self.turn_away(number, now);
         }
-        self.turn_away(number, now);
-        Step::Idle
-    }
-
-    /// Begins the job that is due, if there is one. The caller must run it, and end it.
-    pub(crate) fn next_job(&mut self, now: Micros) -> Option<Job> {
-        let is_due = self.timer()?.1 <= now;
-        let forecast = (!is_due || !self.was_forecast_last).then(|| self.forecast());
-        let job = forecast
-            .flatten()
-            .or_else(|| is_due.then(|| self.round()))?;
-        self.is_busy = true;
-        self.was_forecast_last = matches!(job, Job::Forecast(_));
-        Some(job)
+        Step::Sleep(Some(until))
     }
 
     /// Takes the checks that are likely to fit, and one more. Its refusal tells the next turn.
-    fn round(&mut self) -> Job {
-        let first_cost = self
-            .entries
-            .values()
-            .next()
-            .map_or(0, |first| first.op().needed());
+    fn round(&mut self) -> Round {
+        let first_cost = self.entries.values().next().map_or(0, |first| first.cost);
         let likely = self.schedule.spare() + 2 * self.last_answered + first_cost;
         let (mut checks, mut amount) = (Vec::new(), 0);
         for (number, entry) in self.entries.iter_mut().take(MAX_ROUND) {
             if amount > likely {
                 break;
             }
-            amount += entry.op().needed();
+            amount += entry.cost;
             entry.is_sent = true;
             checks.push((*number, entry.usages.clone()));
         }
         self.is_due = false;
-        Job::Round(checks)
-    }
-
-    fn forecast(&self) -> Option<Job> {
-        let mut ahead = 0;
-        let asked = self.entries.iter().filter_map(|(number, entry)| {
-            let amount = ahead + entry.op().needed();
-            ahead += entry.expected_cost();
-            (entry.needs_forecast && entry.prospect != Prospect::Unknown)
-                .then_some((*number, amount))
-        });
-        let asked: Vec<_> = asked.take(MAX_FORECASTS).collect();
-        (!asked.is_empty()).then_some(Job::Forecast(asked))
+        checks
     }
 
     /// Takes a round's answers, and leaves those of the checks that stay or have gone. A check has
@@ -301,217 +219,126 @@ impl Queue {
         sent: Micros,
         now: Micros,
     ) {
-        let (mut is_held_up, mut admitted, mut answered) = (false, 0, 0);
+        let (mut is_held_up, mut has_admitted) = (false, false);
+        self.last_answered = 0;
         for (number, answer) in answers {
             let Some(entry) = self.entries.get_mut(number) else {
                 continue;
             };
             entry.is_sent = false;
-            let (account, cost) = (entry.op().account(), entry.op().needed());
-            let is_decided = |usages: &&[Usage]| usages.iter().all(|usage| usage.answer.is_ok());
-            let decision = answer
-                .as_ref()
-                .map(|answer| &answer.usages[..])
-                .filter(is_decided);
-            let is_own = |usage: &&Usage| usage.op.account() == account;
-            let usage = decision.and_then(|decision| decision.iter().find(is_own));
-            let can_wait = |verdict| matches!(verdict, Verdict::Later { wait: Some(_) });
-            // Its other limits are judged when its turn has come, unless one of them has banned it.
-            let stays = decision.zip(usage).is_some_and(|(decision, usage)| {
-                can_wait(usage.verdict()) && can_wait(overall(decision))
-            });
-            let is_news = |usage: &&Usage| !is_held_up && (stays || !usage.refuses());
-            if let Some(usage) = usage.filter(is_news) {
-                self.schedule = Schedule::new(usage.clone(), sent, now);
+            // Its timer was off while it was sent.
+            entry.signal.notify_one();
+            let Some(Unclaimed { usages, .. }) = answer else {
+                continue;
+            };
+            let is_decided = usages.iter().all(|usage| usage.answer.is_ok());
+            let is_own = |usage: &&Usage| usage.op.account() == entry.op().account();
+            if let Some(usage) = usages.iter().find(is_own).filter(|_| is_decided) {
+                // Its other limits are judged when its turn has come, unless one has banned it.
+                let can_wait = |verdict| matches!(verdict, Verdict::Later { wait: Some(_) });
+                let stays = can_wait(usage.verdict()) && can_wait(overall(usages));
+                if !is_held_up && (stays || !usage.refuses()) {
+                    self.schedule = Schedule::new(usage.clone(), sent, now);
+                }
+                if stays {
+                    is_held_up = true;
+                    continue;
+                }
             }
-            if answer.as_ref().is_some_and(Unclaimed::is_allowed) {
-                admitted += cost;
-            }
-            if stays || answer.is_none() {
-                is_held_up |= stays;
-                // Its timer was off while it was sent, and may have run out.
-                entry.signal.notify_one();
-            } else if let Some((entry, answer)) = self.remove(*number).zip(answer.take()) {
-                answered += cost;
-                self.end(*number, entry, answer, sent, now);
+            if let Some((entry, answer)) = self.entries.remove(number).zip(answer.take()) {
+                has_admitted |= answer.is_allowed();
+                self.last_answered += entry.cost;
+                self.book(*number, entry, answer, sent, now);
             }
         }
-        self.is_busy = false;
-        self.is_due |= !is_held_up;
-        self.last_answered = answered;
+        self.release_booked(now);
         if !is_held_up {
+            self.is_due = true;
             return;
         }
-        if admitted == 0 && self.schedule.outlasts_refill() {
-            self.entries.values_mut().for_each(Entry::forget_forecast);
+        // A pause has put off every turn, so none of the forecasts holds.
+        if !has_admitted && self.schedule.outlasts_refill() {
+            self.entries.values_mut().for_each(|entry| entry.amount = 0);
         }
-        self.refuse_late(now);
+        self.review(0, now);
     }
 
-    /// Hands a check its answer, at its turn and after those before it.
-    fn end(&mut self, number: u64, entry: Entry, mut usages: Unclaimed, sent: Micros, now: Micros) {
-        let early = usages
-            .usages
-            .iter_mut()
-            .map(advance_to_turn)
-            .max()
-            .unwrap_or(0);
-        let behind = self
-            .booked
-            .back()
-            .filter(|_| usages.is_allowed())
-            .map(|last| last.turn);
-        let (reply, ending) = (entry.reply, Ending::Answered { usages, sent });
-        if early == 0 && behind.is_none() {
-            return self.endings.push((reply, ending));
-        }
-        let turn = (now + early).min(entry.deadline).max(behind.unwrap_or(0));
+    /// Keeps a check's answer until its turn, and until those before it have left.
+    fn book(&mut self, number: u64, entry: Entry, mut usages: Unclaimed, sent: Micros, now: Micros) {
+        let early = usages.usages.iter_mut().map(advance_to_turn).max();
+        let last = self.booked.back().map_or(0, |last| last.turn);
         self.booked.push_back(Booked {
             number,
-            turn,
-            reply,
-            ending,
+            turn: (now + early.unwrap_or(0)).min(entry.deadline).max(last),
+            entry,
+            ending: Ending::Answered { usages, sent },
         });
-        entry.signal.notify_one();
     }
 
     fn release_booked(&mut self, now: Micros) {
-        let due = self
-            .booked
-            .iter()
-            .take_while(|booked| booked.turn <= now)
-            .count();
-        let due = self.booked.drain(..due);
-        self.endings
-            .extend(due.map(|booked| (booked.reply, booked.ending)));
+        let due = self.booked.partition_point(|booked| booked.turn <= now);
+        for booked in self.booked.drain(..due) {
+            booked.entry.end(booked.ending);
+        }
     }
 
-    /// Takes each check's amount and turn, in the queue's order. It has no turn if the store did not
-    /// answer.
-    pub(crate) fn end_forecast(&mut self, turns: &[(u64, u64, Option<TurnTime>)], now: Micros) {
+    /// The amounts whose turns the store is to be asked for.
+    pub(crate) fn unknown_turns(&mut self) -> Vec<u64> {
+        let unknown = self.entries.values().filter(|entry| entry.needs_forecast);
+        let amounts = unknown.map(|entry| entry.amount);
+        let mut amounts: Vec<_> = amounts.take(MAX_FORECASTS).collect();
+        amounts.dedup();
+        // With none, the job is over.
+        self.is_busy = !amounts.is_empty();
+        amounts
+    }
+
+    /// Takes the wait for each amount, and ends the job. There are none if the store did not answer.
+    pub(crate) fn end_forecast(&mut self, waits: &[(u64, Micros)], sent: Micros, now: Micros) {
         self.is_busy = false;
-        let (mut ahead, mut previous) = (0, 0);
-        for &(number, amount, turn) in turns {
-            ahead += self.expected_in(previous..number);
-            previous = number;
-            let Some(entry) = self.entries.get_mut(&number) else {
-                continue;
-            };
-            // A check has got in ahead meanwhile, so the rest are asked for again.
-            if ahead + entry.op().needed() > amount {
-                return;
-            }
-            entry.needs_forecast = false;
-            if let Some(time) = turn.filter(|_| entry.misses(turn)) {
-                self.schedule.add_forecast(amount, time);
-                if let Some(entry) = self.remove(number) {
-                    self.refuse(entry, amount, turn, now);
-                }
-                // The amounts of the rest include its cost.
-                return self.refuse_late(now);
-            }
+        self.schedule.set_forecasts(waits, sent, now);
+        for entry in self.entries.values_mut() {
+            entry.needs_forecast &= !waits.is_empty();
         }
+        self.review(0, now);
     }
 
-    /// Has the turns behind a check found again, if it has stayed to put them off. Its waiter's next
-    /// step starts that.
-    fn forget_forecasts_behind(&mut self, number: u64) {
-        let mut rest = self.entries.range_mut(number..);
-        if rest.next().is_some_and(|(first, _)| *first == number) {
-            rest.for_each(|(_, entry)| entry.forget_forecast());
-        }
-    }
-
-    /// Refuses the checks whose turns are known to come after their deadlines.
-    fn refuse_late(&mut self, now: Micros) {
-        self.refuse_late_from(0, now);
-    }
-
-    fn refuse_late_from(&mut self, first: u64, now: Micros) {
+    /// Works out the turns from number `first` on, and refuses the checks that would miss theirs.
+    fn review(&mut self, first: u64, now: Micros) {
         let (mut late, mut ahead) = (Vec::new(), self.expected_before(first));
         for (number, entry) in self.entries.range_mut(first..) {
-            let amount = ahead + entry.op().needed();
+            let amount = ahead + entry.cost;
             let turn = self.schedule.turn(entry.op(), amount);
+            // A turn that was in time still is, unless a check has got in ahead.
+            entry.needs_forecast |= amount > entry.amount && needs_forecast(entry.op());
             entry.needs_forecast &= turn.is_none();
-            if entry.misses(turn) {
-                late.push((*number, amount, turn));
+            entry.amount = amount;
+            if !entry.is_sent && turn.is_some_and(|turn| turn > entry.deadline) {
+                late.push((*number, amount));
             } else {
                 ahead += entry.expected_cost();
             }
         }
-        for (number, amount, turn) in late {
-            if let Some(entry) = self.remove(number) {
-                self.refuse(entry, amount, turn, now);
-            }
+        for (number, amount) in late {
+            self.refuse(number, amount, now);
         }
     }
 
-    /// Makes room in a full queue by refusing its last doubtful check, if it has one.
-    fn displace_doubtful(&mut self, now: Micros) -> bool {
-        if self.expected == self.total {
-            return false;
-        }
-        let is_doubtful = |entry: &Entry| entry.prospect == Prospect::Doubtful && !entry.is_sent;
-        let last = self.entries.iter().rfind(|(_, entry)| is_doubtful(entry));
-        let Some((&number, _)) = last else {
-            return false;
-        };
-        self.turn_away(number, now);
-        true
-    }
-
-    /// Refuses a check that is in the queue, until the turn that it would have had.
+    /// Refuses a check until the turn that it would have had.
     fn turn_away(&mut self, number: u64, now: Micros) {
-        if let Some(entry) = self.remove(number) {
-            let amount = self.expected_before(number) + entry.op().needed();
-            let turn = self.schedule.turn(entry.op(), amount);
-            self.refuse(entry, amount, turn, now);
+        let cost = self.entries.get(&number).map_or(0, |entry| entry.cost);
+        self.refuse(number, self.expected_before(number) + cost, now);
+    }
+
+    fn refuse(&mut self, number: u64, amount: u64, now: Micros) {
+        if let Some(entry) = self.entries.remove(&number) {
+            let usage = self.schedule.refusal(entry.op(), amount, now);
+            entry.end(Ending::Refused(vec![usage]));
         }
     }
 
     fn expected_before(&self, number: u64) -> u64 {
-        self.expected - self.expected_in(number..)
-    }
-
-    fn expected_in(&self, numbers: impl RangeBounds<u64>) -> u64 {
-        let entries = self.entries.range(numbers);
-        entries.map(|(_, entry)| entry.expected_cost()).sum()
-    }
-
-    fn refuse(&mut self, entry: Entry, amount: u64, turn: Option<TurnTime>, now: Micros) {
-        let usage = self.schedule.refusal(entry.op(), amount, turn, now);
-        self.endings
-            .push((entry.reply, Ending::Refused(vec![usage])));
-    }
-
-    fn has_room(&self) -> bool {
-        self.may_grow && self.entries.len() < MAX_LENGTH
-    }
-
-    fn insert(&mut self, number: u64, entry: Entry) {
-        self.total += entry.op().needed();
-        self.expected += entry.expected_cost();
-        if entry.prospect == Prospect::Likely {
-            for op in entry.other_ops() {
-                *self.expected_elsewhere.entry(op.account()).or_default() += op.needed();
-            }
-        }
-        self.entries.insert(number, entry);
-    }
-
-    fn remove(&mut self, number: u64) -> Option<Entry> {
-        let entry = self.entries.remove(&number)?;
-        self.total -= entry.op().needed();
-        self.expected -= entry.expected_cost();
-        if entry.prospect == Prospect::Likely {
-            for op in entry.other_ops() {
-                let all = self.expected_elsewhere.remove(&op.account()).unwrap_or(0);
-                if all > op.needed() {
-                    self.expected_elsewhere
-                        .insert(op.account(), all - op.needed());
-                }
-            }
-        }
-        Some(entry)
+        let ahead = self.entries.range(..number);
+        ahead.map(|(_, entry)| entry.expected_cost()).sum()
     }
 }

@@ -5,7 +5,6 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    mem,
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
@@ -57,17 +56,9 @@ impl WaitQueues {
         if self.arrivals.load(Ordering::Relaxed) == 0 {
             return;
         }
-        let mut signals = Vec::new();
-        for queue in lock(&self.state)
-            .queues
-            .get_mut(&account)
-            .into_iter()
-            .flatten()
-        {
-            queue.make_due();
-            signals.extend(queue.first_signal());
+        if let Some(queues) = lock(&self.state).queues.get_mut(&account) {
+            queues.iter_mut().for_each(Queue::make_due);
         }
-        signals.iter().for_each(|signal| signal.notify_one());
     }
 
     pub(super) fn next_number(&self) -> u64 {
@@ -77,16 +68,6 @@ impl WaitQueues {
     pub(crate) fn turn(&self, role: Role) -> Turn {
         let process = self.process;
         Turn { process, role }
-    }
-
-    /// Uses `op`'s queue, which starts from `schedule` if it is new.
-    pub(super) fn with_or_start(
-        &self,
-        op: &Op,
-        schedule: Schedule,
-        change: impl FnOnce(&mut Queue),
-    ) {
-        self.change(op, Some(schedule), change);
     }
 
     /// How many checks wait, and when a queue next has something to do, unless one is busy.
@@ -100,17 +81,18 @@ impl WaitQueues {
 
     /// Uses `op`'s queue, if it has one.
     pub(crate) fn with<T>(&self, op: &Op, change: impl FnOnce(&mut Queue) -> T) -> Option<T> {
-        self.change(op, None, change)
+        self.change(op, None, |queue, _| change(queue))
     }
 
-    fn change<T>(
+    /// The same, but a missing queue begins from `start`. `change` is told whether the process has
+    /// room for another waiting check.
+    pub(super) fn change<T>(
         &self,
         op: &Op,
         start: Option<Schedule>,
-        change: impl FnOnce(&mut Queue) -> T,
+        change: impl FnOnce(&mut Queue, bool) -> T,
     ) -> Option<T> {
-        let mut guard = lock(&self.state);
-        let State { queues, waiting } = &mut *guard;
+        let State { queues, waiting } = &mut *lock(&self.state);
         let own = match start {
             Some(_) => queues.entry(op.account()).or_default(),
             None => queues.get_mut(&op.account())?,
@@ -121,25 +103,16 @@ impl WaitQueues {
         })?;
         let queue = &mut own[index];
         let (length, timer) = (queue.len(), queue.timer());
-        queue.may_grow = *waiting < MAX_WAITING;
-        let result = change(queue);
+        let result = change(queue, *waiting < MAX_WAITING);
         *waiting = *waiting + queue.len() - length;
-        let endings = mem::take(&mut queue.endings);
-        let has_new_timer = queue.timer().is_some_and(|new| Some(new) != timer);
-        let signal = has_new_timer.then(|| queue.first_signal()).flatten();
+        if queue.timer().is_some_and(|new| Some(new) != timer) {
+            queue.signal_first();
+        }
         if queue.is_done() {
             own.swap_remove(index);
         }
         if own.is_empty() {
             queues.remove(&op.account());
-        }
-        // An answer that nobody takes frees its slots, which comes back here.
-        drop(guard);
-        for (reply, ending) in endings {
-            _ = reply.send(ending);
-        }
-        if let Some(signal) = signal {
-            signal.notify_one();
         }
         Some(result)
     }

@@ -13,31 +13,15 @@ use ratelimit_core::{
 
 use crate::{Limit, Usage, answer::usage::Source, store::op::Op, support::clock::micros};
 
-/// A time in ticks of this process's clock. The store measured its wait at some moment between the
-/// sending of a check and the answer, so the time is known only to lie in a range.
-#[derive(Clone, Copy)]
-pub(crate) struct TurnTime {
-    /// A check that is sent then reaches the store about when its turn comes.
-    pub(super) earliest: Micros,
-    /// A client is told this one.
-    latest: Micros,
-}
-
-impl TurnTime {
-    pub(crate) fn new(wait: Micros, sent: Micros, received: Micros) -> Self {
-        Self {
-            earliest: sent + wait,
-            latest: received + wait,
-        }
-    }
-}
-
+/// The store measured its waits at some moment between the sending of a call and the answer. A turn
+/// is counted from the sending, so a check that is sent then reaches the store about on time.
 pub(super) struct Schedule {
     usage: Usage,
     sent: Micros,
-    received: Micros,
-    /// An amount whose turn the store has been asked for since.
-    forecast: Option<(u64, TurnTime)>,
+    /// How much later than its turn a client is told to come back.
+    round_trip: Micros,
+    /// The amounts that the store was last asked for, with their turns.
+    forecasts: Vec<(u64, Micros)>,
 }
 
 impl Schedule {
@@ -45,8 +29,8 @@ impl Schedule {
         Self {
             usage,
             sent,
-            received,
-            forecast: None,
+            round_trip: received.saturating_sub(sent),
+            forecasts: Vec::new(),
         }
     }
 
@@ -81,34 +65,30 @@ impl Schedule {
         }
     }
 
-    pub(super) fn add_forecast(&mut self, amount: u64, turn: TurnTime) {
-        self.forecast = Some((amount, turn));
+    pub(super) fn set_forecasts(&mut self, waits: &[(u64, Micros)], sent: Micros, now: Micros) {
+        let turns = waits.iter().map(|(amount, wait)| (*amount, sent + wait));
+        self.forecasts = turns.collect();
+        self.round_trip = self.round_trip.max(now.saturating_sub(sent));
     }
 
     /// The turn of `op`, which brings the queue to `amount`, if that is known.
-    pub(super) fn turn(&self, op: &Op, amount: u64) -> Option<TurnTime> {
-        let wait = match (self.reported_wait(), self.forecast) {
-            (Some(wait), _) if amount == self.usage.op.needed() => wait,
-            (_, Some((asked, turn))) if amount == asked => return Some(turn),
+    pub(super) fn turn(&self, op: &Op, amount: u64) -> Option<Micros> {
+        let forecast = self.forecasts.iter().find(|(asked, _)| *asked == amount);
+        match (self.reported_wait(), forecast) {
+            (Some(wait), _) if amount == self.usage.op.needed() => Some(self.sent + wait),
+            (_, Some((_, turn))) => Some(*turn),
             // A lent token may come back at any moment.
-            _ if needs_forecast(op) || op.limit.lends() => return None,
-            _ => self.estimate(op.limit.quota(), amount),
-        };
-        Some(TurnTime::new(wait, self.sent, self.received))
+            _ if needs_forecast(op) || op.limit.lends() => None,
+            _ => Some(self.sent + self.estimate(op.limit.quota(), amount)),
+        }
     }
 
-    /// Refuses `op` until its `turn`, or until an estimate if that is not known.
-    pub(super) fn refusal(
-        &self,
-        op: &Op,
-        amount: u64,
-        turn: Option<TurnTime>,
-        now: Micros,
-    ) -> Usage {
-        let estimate = || self.received + self.estimate(op.limit.quota(), amount);
-        let mut time = turn.map_or_else(estimate, |turn| turn.latest);
-        // What those ahead spend in one window only starts to come free in the next.
+    /// Refuses `op` until its turn, or until an estimate if that is not known.
+    pub(super) fn refusal(&self, op: &Op, amount: u64, now: Micros) -> Usage {
         let quota = op.limit.quota();
+        let estimate = || self.sent + self.estimate(quota, amount);
+        let mut time = self.turn(op, amount).unwrap_or_else(estimate) + self.round_trip;
+        // What those ahead spend in one window only starts to come free in the next.
         if quota.algorithm() == Algorithm::SlidingCounter && amount > quota.capacity() {
             time += at_rate(quota, quota.count());
         }
@@ -137,8 +117,9 @@ impl Schedule {
             .reset
             .filter(|_| limit.quota().algorithm().is_bucket());
         let gone = now + limit.longest_wait().unwrap_or(0);
-        let whole = gone.max(self.received + debt.unwrap_or(0)) + refill(limit.quota());
-        whole.max(self.received + self.reported_wait().unwrap_or(0))
+        let received = self.sent + self.round_trip;
+        let whole = gone.max(received + debt.unwrap_or(0)) + refill(limit.quota());
+        whole.max(received + self.reported_wait().unwrap_or(0))
     }
 
     /// The wait for `amount`, from the time of the answer. It is exact for a bucket and for windows,
