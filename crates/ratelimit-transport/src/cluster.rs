@@ -1,6 +1,9 @@
 //! Reads a Cluster's map of slots, and keeps it current.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use redis::{Value, from_redis_value};
@@ -10,8 +13,9 @@ use crate::{
     connection::Connection,
     connector::Connector,
     error::Error,
+    node::Node,
     protocol::Request,
-    slot_map::{HASH_SLOTS, SlotMap, SlotRange, announced},
+    router::{HASH_SLOTS, Router, SlotRange, announced},
     url::Address,
 };
 
@@ -29,97 +33,108 @@ const STAGGER: Duration = Duration::from_millis(50);
 /// does that at once, and its TLS handshakes must not swamp the nodes.
 const MIN_CONNECTION_AGE: Duration = Duration::from_secs(1);
 
-pub(crate) async fn follow<R: Request>(map: &SlotMap<R>, seeds: &[Address], connector: &Connector) {
-    let mut in_use: Option<(Address, Connection, Instant)> = None;
-    let mut had_gap = false;
-    loop {
-        let mut ranges = None;
-        if let Some((address, connection, _)) = &mut in_use {
-            let answer = timeout(ANSWER_TIMEOUT, ask(connection, address)).await;
-            ranges = answer.ok().and_then(Result::ok);
-        }
-        if ranges.is_none() {
-            in_use = None;
-            match ask_any(map, seeds, connector).await {
-                Ok((found, address, connection)) => {
-                    (ranges, in_use) = (Some(found), Some((address, connection, Instant::now())));
+impl<R: Request> Router<R> {
+    pub(crate) async fn follow(&self, connector: &Connector) {
+        let mut in_use: Option<(Address, Connection, Instant)> = None;
+        let mut had_gap = false;
+        loop {
+            let mut ranges = None;
+            if let Some((address, connection, _)) = &mut in_use {
+                let answer = timeout(ANSWER_TIMEOUT, ask(connection, address)).await;
+                ranges = answer.ok().and_then(Result::ok);
+            }
+            if ranges.is_none() {
+                in_use = None;
+                match self.ask_any(connector).await {
+                    Ok((found, address, connection)) => {
+                        (ranges, in_use) =
+                            (Some(found), Some((address, connection, Instant::now())));
+                    }
+                    Err(cause) => self.first.begin_outage(&cause, Instant::now()),
                 }
-                Err(cause) => map.bootstrap.node.begin_outage(&cause, Instant::now()),
             }
-        }
-        if let Some(ranges) = ranges {
-            let gap = coverage(&ranges).err();
-            if let Some(gap) = gap.as_ref().filter(|_| !had_gap) {
-                tracing::warn!(target: "ratelimit_redis", "{gap}");
+            if let Some(ranges) = ranges {
+                let gap = coverage(&ranges).err();
+                if let Some(gap) = gap.as_ref().filter(|_| !had_gap) {
+                    tracing::warn!(target: "ratelimit_redis", "{gap}");
+                }
+                had_gap = gap.is_some();
+                self.install(ranges, Instant::now());
             }
-            had_gap = gap.is_some();
-            map.install(ranges, Instant::now());
-        }
 
-        let read = Instant::now();
-        sleep(MIN_REFRESH).await;
-        while read.elapsed() < MAX_REFRESH && !had_gap {
-            if map.members().iter().any(|member| member.node.is_down()) {
-                in_use.take_if(|(.., since)| since.elapsed() >= MIN_CONNECTION_AGE);
-                break;
+            let read = Instant::now();
+            sleep(MIN_REFRESH).await;
+            while read.elapsed() < MAX_REFRESH && !had_gap {
+                if self.nodes().iter().any(|node| node.is_down()) {
+                    in_use.take_if(|(.., since)| since.elapsed() >= MIN_CONNECTION_AGE);
+                    break;
+                }
+                if timeout(MIN_REFRESH, self.outdated.notified()).await.is_ok() {
+                    break;
+                }
             }
-            if timeout(MIN_REFRESH, map.outdated.notified()).await.is_ok() {
-                break;
+            if had_gap {
+                // The node in use may be the one that lacks the news.
+                sleep(MIN_CONNECTION_AGE).await;
+                in_use = None;
             }
-        }
-        if had_gap {
-            // The node in use may be the one that lacks the news.
-            sleep(MIN_CONNECTION_AGE).await;
-            in_use = None;
         }
     }
-}
 
-/// Asks the known nodes and the seeds, those in an outage last, until one answers.
-pub(crate) async fn ask_any<R: Request>(
-    map: &SlotMap<R>,
-    seeds: &[Address],
-    connector: &Connector,
-) -> Result<(Vec<SlotRange>, Address, Connection), Error> {
-    let members = map.members();
-    let known = members
-        .iter()
-        .filter_map(|m| Some((m.node.is_down(), m.shard.clone()?)));
-    let mut nodes: Vec<_> = known.collect();
-    for seed in seeds {
-        if nodes.iter().all(|(_, address)| address != seed) {
-            nodes.push((false, seed.clone()));
-        }
+    /// Every node that holds counters, as the Cluster names them now.
+    pub(crate) async fn primaries(
+        &self,
+        connector: &Connector,
+    ) -> Result<Vec<Arc<Node<R>>>, Error> {
+        let (ranges, ..) = self.ask_any(connector).await?;
+        let coverage = coverage(&ranges);
+        let mut nodes = self.install(ranges, Instant::now());
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        nodes.dedup_by(|a, b| a.name == b.name);
+        coverage.map(|()| nodes)
     }
-    fastrand::shuffle(&mut nodes);
-    nodes.sort_by_key(|(is_down, _)| *is_down);
 
-    let attempt = |(turn, (_, address)): (u32, (bool, Address))| async move {
-        if turn > 0 {
-            sleep(STAGGER * turn).await;
+    /// Asks the known nodes and the seeds, those in an outage last, until one answers.
+    async fn ask_any(
+        &self,
+        connector: &Connector,
+    ) -> Result<(Vec<SlotRange>, Address, Connection), Error> {
+        let known = |node: &Arc<Node<R>>| Some((node.is_down(), node.shard()?.clone()));
+        let mut nodes: Vec<_> = self.nodes().iter().filter_map(known).collect();
+        for seed in self.first.location.addresses() {
+            if nodes.iter().all(|(_, address)| address != seed) {
+                nodes.push((false, seed.clone()));
+            }
         }
-        let asking = async {
-            let login = connector.login().await?;
-            let mut connection = connector.to_node(&address, &login).await?;
-            let ranges = connector.in_time(ask(&mut connection, &address)).await?;
-            Ok::<_, Error>((ranges, address.clone(), connection))
+        fastrand::shuffle(&mut nodes);
+        nodes.sort_by_key(|(is_down, _)| *is_down);
+
+        let attempt = |(turn, (_, address)): (u32, (bool, Address))| async move {
+            if turn > 0 {
+                sleep(STAGGER * turn).await;
+            }
+            let asking = async {
+                let mut connection = connector.to_node(&address).await?;
+                let ranges = connector.in_time(ask(&mut connection, &address)).await?;
+                Ok::<_, Error>((ranges, address.clone(), connection))
+            };
+            asking.await.map_err(|cause| cause.at(&address))
         };
-        asking.await.map_err(|cause| cause.at(&address))
-    };
-    let mut attempts: FuturesUnordered<_> = (0..).zip(nodes).map(attempt).collect();
-    let mut causes = Vec::new();
-    while let Some(result) = attempts.next().await {
-        match result {
-            Ok(found) => return Ok(found),
-            Err(cause) => causes.push(cause),
+        let mut attempts: FuturesUnordered<_> = (0..).zip(nodes).map(attempt).collect();
+        let mut causes = Vec::new();
+        while let Some(result) = attempts.next().await {
+            match result {
+                Ok(found) => return Ok(found),
+                Err(cause) => causes.push(cause),
+            }
         }
+        let what = "no Cluster node gives its slots (for a sharded service with one endpoint and no CLUSTER command, use a plain redis:// URL)";
+        Err(Error::of_all(what, causes))
     }
-    let what = "no Cluster node gives its slots (for a sharded service with one endpoint and no CLUSTER command, use a plain redis:// URL)";
-    Err(Error::AllFailed(what, causes))
 }
 
 /// Names the slots that no node serves.
-pub(crate) fn coverage(ranges: &[SlotRange]) -> Result<(), Error> {
+fn coverage(ranges: &[SlotRange]) -> Result<(), Error> {
     let starts = ranges.iter().map(|range| u32::from(*range.slots.start()));
     let ends = ranges.iter().map(|range| u32::from(*range.slots.end()) + 1);
     let pairs = [0]

@@ -6,7 +6,7 @@ use std::{
     future::poll_fn,
     io, mem,
     pin::{Pin, pin},
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
 };
 
 use combine::{
@@ -28,7 +28,7 @@ const KEPT_CAPACITY: usize = 64 * 1024;
 /// One for each command of a pipeline.
 pub(crate) type Replies = SmallVec<[Value; 1]>;
 
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Send {}
+trait Socket: AsyncRead + AsyncWrite + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
 
@@ -54,7 +54,7 @@ struct Owed {
 
 impl Connection {
     /// Wraps a socket, and sends nothing yet.
-    pub(crate) fn over(socket: impl Socket + 'static) -> Self {
+    pub(crate) fn over(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
         Self {
             socket: BufReader::new(Box::pin(socket)),
             output: Vec::new(),
@@ -102,17 +102,24 @@ impl Connection {
         }
     }
 
+    pub(crate) fn replies(&mut self) -> impl Future<Output = Result<Replies, Error>> {
+        poll_fn(|cx| self.poll_replies(cx))
+    }
+
+    /// For one that owes no reply, and that nobody is polling.
+    pub(crate) fn has_closed(&mut self) -> bool {
+        let mut context = Context::from_waker(Waker::noop());
+        self.poll_reply(&mut context).is_ready()
+    }
+
     /// Sends `pipeline`, and drives the connection until each command has its reply.
     pub async fn exchange(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>, Error> {
         self.send(pipeline, None);
-        let replies = poll_fn(|cx| self.poll_replies(cx)).await;
-        // A server that turns a client away says why, once, and closes.
-        replies
-            .map(Replies::into_vec)
-            .map_err(|error| match self.replies.pop() {
-                Some(Value::ServerError(reason)) => Error::Server(reason),
-                _ => error,
-            })
+        match (self.replies().await, self.replies.pop()) {
+            // A server that turns a client away says why, once, and closes.
+            (Err(_), Some(Value::ServerError(reason))) => Err(Error::Server(reason)),
+            (replies, _) => replies.map(Replies::into_vec),
+        }
     }
 
     pub(crate) async fn ask(&mut self, command: Cmd) -> Result<Value, Error> {
@@ -177,7 +184,7 @@ mod tests {
                 assert_eq!(commands, expected);
                 server.write_all(REPLIES).await.unwrap();
             });
-            let mut next = async || poll_fn(|cx| connection.poll_replies(cx)).await;
+            let mut next = async || connection.replies().await;
             let array = Value::Array(vec![Value::Int(1), Value::Nil]);
             assert_eq!(
                 next().await.unwrap()[..],

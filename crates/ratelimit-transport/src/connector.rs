@@ -1,7 +1,11 @@
 //! Makes connections: the socket, TLS, the login and the database.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    fmt::Display,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -14,24 +18,26 @@ use crate::{
     credentials::{CredentialSource, Credentials},
     dial::dial,
     error::Error,
-    session::MIN_CONNECT_TIMEOUT,
+    runtime::Runtime,
     url::{Address, Options, Url},
 };
 
-#[cfg(feature = "tls")]
-use crate::tls::Tls;
+/// The least time that connecting, or a background call, is given. It is short enough that an
+/// attempt which hangs does not delay recovery past 2 s.
+pub(crate) const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(1_200);
 
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Connector {
-    options: Options,
-    credentials: Option<CredentialSource>,
+    pub(crate) options: Options,
+    pub(crate) credentials: Option<CredentialSource>,
+    runtime: Arc<dyn Runtime>,
     /// How long connecting, or one question, may take.
     timeout: Duration,
     /// A server has answered, so the URL is right about TLS.
     has_reached: AtomicBool,
     #[cfg(feature = "tls")]
-    tls: Option<Tls>,
+    tls: Option<crate::tls::Tls>,
 }
 
 impl Connector {
@@ -39,40 +45,42 @@ impl Connector {
         url: &Url,
         timeout: Duration,
         credentials: Option<CredentialSource>,
+        runtime: Arc<dyn Runtime>,
     ) -> Result<Self, ConfigError> {
         Ok(Self {
             #[cfg(feature = "tls")]
-            tls: url.options.is_tls.then(|| Tls::new(url)).transpose()?,
+            tls: url
+                .options
+                .is_tls
+                .then(|| crate::tls::Tls::new(url))
+                .transpose()?,
             options: url.options.clone(),
             credentials,
+            runtime,
             timeout: timeout.max(MIN_CONNECT_TIMEOUT),
             has_reached: AtomicBool::new(false),
         })
     }
 
-    pub(crate) fn skips_verification(&self) -> bool {
-        self.options.skips_verification
-    }
-
-    pub(crate) fn has_rotating_credentials(&self) -> bool {
-        self.credentials.is_some()
-    }
-
-    /// The user and password for a node that holds data. To be run on the limiter's own runtime.
+    /// The user and password for a node that holds data.
     pub(crate) async fn login(&self) -> Result<Credentials, Error> {
         let Some(source) = self.credentials.clone() else {
             return Ok(self.options.login.clone());
         };
         // A task of its own, so that a panic in the application's callback ends nothing else.
-        let fetch = tokio::spawn(async move { timeout(CREDENTIALS_TIMEOUT, source()).await });
-        match fetch.await {
-            Ok(Ok(fetched)) => fetched.map_err(Error::Credentials),
-            Ok(Err(_)) => Err(Error::Credentials("it did not return in 10 s".into())),
-            Err(_) => Err(Error::Credentials("it panicked".into())),
+        let fetch = async move { timeout(CREDENTIALS_TIMEOUT, source()).await };
+        match self.runtime.run(fetch).await {
+            Ok(Ok(fetched)) => fetched.map_err(callback_failed),
+            Ok(Err(_)) => Err(callback_failed("it did not return in 10 s")),
+            Err(_) => Err(callback_failed("it panicked")),
         }
     }
 
-    pub(crate) async fn to_node(
+    pub(crate) async fn to_node(&self, address: &Address) -> Result<Connection, Error> {
+        self.log_in_at(address, &self.login().await?).await
+    }
+
+    pub(crate) async fn log_in_at(
         &self,
         address: &Address,
         login: &Credentials,
@@ -84,27 +92,15 @@ impl Connector {
                 "check the login in the URL, and if the user name is only a placeholder, leave it out and keep the colon: :PASSWORD@host"
             }
         };
-        self.in_time(async {
-            let mut connection = self.open(address).await?;
-            log_in(&mut connection, login, remedy).await?;
-            if self.options.database != 0 {
-                let select = redis::cmd("SELECT").arg(self.options.database).take();
-                connection.ask(select).await?;
-            }
-            Ok(connection)
-        })
-        .await
+        self.in_time(self.open(address, login, remedy, self.options.database))
+            .await
     }
 
     #[cfg(feature = "sentinel")]
     pub(crate) async fn to_sentinel(&self, address: &Address) -> Result<Connection, Error> {
         let remedy = "check sentinel_username and sentinel_password in the URL";
-        self.in_time(async {
-            let mut connection = self.open(address).await?;
-            log_in(&mut connection, &self.options.sentinel_login, remedy).await?;
-            Ok(connection)
-        })
-        .await
+        self.in_time(self.open(address, &self.options.sentinel_login, remedy, 0))
+            .await
     }
 
     /// Notes that a server has answered.
@@ -116,7 +112,9 @@ impl Connector {
     pub(crate) fn explain(&self, error: Error) -> Error {
         match error {
             Error::Closed if !self.options.is_tls && !self.has_reached.load(Relaxed) => {
-                Error::ClosedAtOnce
+                Error::failed(
+                    "the connection was closed; if this port speaks TLS, start the URL with rediss",
+                )
             }
             error => error,
         }
@@ -136,20 +134,39 @@ impl Connector {
         if self.has_reached.load(Relaxed) {
             return Error::NoAnswer(self.timeout);
         }
-        let hint = "no answer; if this port does not speak TLS, start the URL with redis";
-        Error::Tls(std::io::Error::other(hint))
+        Error::failed(
+            "TLS failed: no answer; if this port does not speak TLS, start the URL with redis",
+        )
     }
 
-    async fn open(&self, address: &Address) -> Result<Connection, Error> {
+    async fn open(
+        &self,
+        address: &Address,
+        login: &Credentials,
+        remedy: &str,
+        database: u32,
+    ) -> Result<Connection, Error> {
+        let mut connection = self.reach(address).await?;
+        if !login.user.is_empty() || !login.password.is_empty() {
+            check_login(connection.exchange(&auth(login)).await?, remedy)?;
+        }
+        if database != 0 {
+            connection
+                .ask(redis::cmd("SELECT").arg(database).take())
+                .await?;
+        }
+        Ok(connection)
+    }
+
+    async fn reach(&self, address: &Address) -> Result<Connection, Error> {
         match address {
             Address::Tcp { host, port } => {
                 let stream = dial(host, *port).await.map_err(Error::Connect)?;
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {
                     let handshake = timeout(self.timeout * 7 / 8, tls.wrap(host, stream)).await;
-                    let stream = handshake
-                        .map_err(|_| self.silent_handshake())?
-                        .map_err(Error::Tls)?;
+                    let stream = handshake.map_err(|_| self.silent_handshake())?;
+                    let stream = stream.map_err(|e| Error::Failed(format!("TLS failed: {e}")))?;
                     return Ok(Connection::over(stream));
                 }
                 Ok(Connection::over(stream))
@@ -174,16 +191,13 @@ pub(crate) fn auth(login: &Credentials) -> Pipeline {
     auth
 }
 
-/// Not left to the `redis` crate, which reports every error of AUTH as a wrong password.
-async fn log_in(
-    connection: &mut Connection,
-    login: &Credentials,
-    remedy: &'static str,
-) -> Result<(), Error> {
-    if login.user.is_empty() && login.password.is_empty() {
-        return Ok(());
-    }
-    let Some(Value::ServerError(error)) = connection.exchange(&auth(login)).await?.pop() else {
+pub(crate) fn callback_failed(cause: impl Display) -> Error {
+    Error::Failed(format!("the credentials callback failed: {cause}"))
+}
+
+/// The error holds no text of Redis's, since a server that does not know AUTH repeats its arguments.
+fn check_login(mut replies: Vec<Value>, remedy: &str) -> Result<(), Error> {
+    let Some(Value::ServerError(error)) = replies.pop() else {
         return Ok(());
     };
     let says = |words| error.details().is_some_and(|text| text.contains(words));
@@ -194,5 +208,5 @@ async fn log_in(
     } else {
         ("the password or the user name was refused", remedy)
     };
-    Err(Error::Login { problem, remedy })
+    Err(Error::Failed(format!("{problem}; {remedy}")))
 }

@@ -1,17 +1,10 @@
-//! Opens a TCP connection to whichever of a host's addresses answers first, after RFC 8305.
+//! Opens a TCP connection to whichever of a host's addresses answers first.
 
 use std::{io, net::SocketAddr, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::{
-    net::{TcpStream, lookup_host},
-    time::timeout,
-};
-
-/// How long an address may be silent before the next is tried beside it. It is the least that the
-/// RFC advises, so that a check which waits for the connection can still be in time.
-const STAGGER: Duration = Duration::from_millis(100);
+use tokio::net::{TcpStream, lookup_host};
 
 /// Keeps an idle connection known to the NATs and load balancers on its way.
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -24,35 +17,22 @@ pub(crate) async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
 }
 
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
-    let (mut untried, mut attempts) = (alternate(addresses), FuturesUnordered::new());
-    let mut failure = io::Error::other("the host has no address");
-    loop {
-        attempts.extend(untried.next().map(TcpStream::connect));
-        match timeout(STAGGER, attempts.next()).await {
-            Ok(Some(Ok(stream))) => return Ok(stream),
-            Ok(Some(Err(error))) => failure = error,
-            Ok(None) => return Err(failure),
-            Err(_) => {}
-        }
+    let mut attempts: FuturesUnordered<_> = addresses.into_iter().map(TcpStream::connect).collect();
+    let mut last = Err(io::Error::other("the host has no address"));
+    while last.is_err()
+        && let Some(attempt) = attempts.next().await
+    {
+        last = attempt;
     }
-}
-
-/// Has IPv4 and IPv6 take turns, since a network often drops all of one.
-fn alternate(addresses: Vec<SocketAddr>) -> impl Iterator<Item = SocketAddr> {
-    let mut seen = [0, 0];
-    let with_turn = |address: SocketAddr| {
-        let turn = &mut seen[usize::from(address.is_ipv6())];
-        *turn += 1;
-        (*turn, address)
-    };
-    let mut turns: Vec<_> = addresses.into_iter().map(with_turn).collect();
-    turns.sort_by_key(|(turn, _)| *turn);
-    turns.into_iter().map(|(_, address)| address)
+    last
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::net::{TcpListener, TcpSocket};
+    use tokio::{
+        net::{TcpListener, TcpSocket},
+        time::timeout,
+    };
 
     use super::*;
 
@@ -66,7 +46,8 @@ mod tests {
     async fn silent() -> (SocketAddr, (TcpListener, Vec<TcpStream>)) {
         let (address, socket) = bound();
         let (listener, mut backlog) = (socket.listen(1).unwrap(), Vec::new());
-        while let Ok(stream) = timeout(3 * STAGGER, TcpStream::connect(address)).await {
+        let patience = Duration::from_millis(300);
+        while let Ok(stream) = timeout(patience, TcpStream::connect(address)).await {
             backlog.push(stream.unwrap());
         }
         (address, (listener, backlog))
@@ -87,18 +68,5 @@ mod tests {
         let (refusing, _bound) = bound();
         let error = first_to_answer(vec![refusing; 2]).await.unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
-    }
-
-    #[test]
-    fn the_two_versions_of_ip_take_turns() {
-        let all = [
-            "[::1]:1",
-            "[::1]:2",
-            "[::1]:3",
-            "127.0.0.1:4",
-            "127.0.0.1:5",
-        ];
-        let order = alternate(all.map(|text| text.parse().unwrap()).into());
-        assert!(order.map(|address| address.port()).eq([1, 4, 2, 5, 3]));
     }
 }

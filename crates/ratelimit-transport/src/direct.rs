@@ -1,178 +1,170 @@
-//! Drives a session for one check on the caller's own task.
+//! Sends one check from the caller's own task.
 //!
 //! Handing a check to the limiter's thread and back costs two wake-ups, which on a quiet service is
 //! a large part of the round trip. A direct connection is used only while the node is idle, so no
-//! check overtakes a queued refund, and load is always batched.
+//! check overtakes a queued refund, and load is always batched. Its failure is no outage: the checks
+//! after it go to the node's session, which finds out.
 
 use std::{
-    future::poll_fn,
-    sync::Arc,
-    task::{Context, Poll, Waker, ready},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Instant,
 };
 
-use tokio::runtime::Handle;
-
-use crate::{
-    alarm::Alarm,
-    job::Job,
-    member::Member,
-    network::Network,
-    pool::{Place, Pooled},
-    protocol::Protocol,
-    session::{Action, ConnectionId, Session},
+use tokio::{
+    runtime::Handle,
+    time::{self, timeout, timeout_at},
 };
 
-/// A connection that has been taken out of the pool.
-pub(crate) struct Direct<P: Protocol> {
-    network: Arc<Network<P>>,
-    member: Arc<Member<P::Request>>,
-    place: Place,
-    pooled: Box<Pooled>,
-}
+use crate::{
+    connection::Replies,
+    error::Error,
+    fault::Fault,
+    job::Job,
+    left::MAX_WAIT,
+    network::Network,
+    node::Node,
+    pipeline::Pipeline,
+    pool::{Direct, Taken},
+    protocol::Protocol,
+    timer::Timer,
+};
 
-/// A job on its way.
+/// A check that has been sent.
 struct Call<P: Protocol> {
-    session: Session<P>,
-    /// There is none once the session has left the connection.
-    place: Option<Place>,
-    pooled: Box<Pooled>,
-    is_over: bool,
+    network: Arc<Network<P>>,
+    node: Arc<Node<P::Request>>,
+    direct: Box<Direct>,
+    pipeline: Pipeline<P>,
+    timer: Timer,
 }
 
-/// Ends a call when its caller stops driving it. The limiter's thread reads any reply that is owed.
+/// Has the limiter's thread read the reply, if the caller stops waiting for it.
 struct Guard<P: Protocol>(Option<Call<P>>);
 
-impl<P: Protocol> Direct<P> {
-    /// The current runtime's connection, if the node is idle. If it has none, one is begun.
-    pub(crate) fn take(
-        network: &Arc<Network<P>>,
-        member: &Arc<Member<P::Request>>,
-        now: Instant,
-    ) -> Option<Self> {
-        if !member.node.is_idle() || member.node.is_down() {
-            return None;
-        }
-        let runtime = Handle::try_current().ok()?;
-        let (place, pooled) = member.pool.take(runtime.id(), now)?;
-        let (network, member) = (network.clone(), member.clone());
-        let Some(pooled) = pooled else {
-            runtime.spawn(connect(network, member, place));
-            return None;
-        };
-        Some(Self {
-            network,
-            member,
-            place,
-            pooled,
-        })
+/// The current runtime's connection, if the node is idle. If it has none, one is begun.
+pub(crate) fn take<P: Protocol>(
+    network: &Arc<Network<P>>,
+    node: &Arc<Node<P::Request>>,
+    now: Instant,
+) -> Option<Box<Direct>> {
+    if !node.is_idle() || node.is_down() {
+        return None;
     }
+    let runtime = Handle::try_current().ok()?;
+    let address = match node.pool.take(runtime.id(), now)? {
+        Taken::Connection(direct) => return Some(direct),
+        Taken::Room(address) => address,
+    };
+    let (network, node) = (network.clone(), node.clone());
+    runtime.spawn(async move {
+        if let Ok(connection) = network.connector.to_node(&address).await {
+            node.pool.put(Direct::new(connection, address));
+        }
+    });
+    None
+}
 
-    /// Sends `job`, and returns once it has ended, is overdue or has gone to the router.
-    pub(crate) async fn send(mut self, job: Job<P::Request>) {
-        let is_here = Handle::try_current().is_ok_and(|runtime| runtime.id() == self.place.runtime);
-        // It owes no reply, so it is ready only if it has closed.
-        let is_closed = self
-            .pooled
-            .connection
-            .poll_replies(&mut Context::from_waker(Waker::noop()))
-            .is_ready();
-        if !is_here || is_closed {
-            return self.network.router.push(job);
-        }
-        let mut guard = Guard(None);
-        let call = guard.0.insert(Call {
-            session: Session::direct(self.network, self.member, job),
-            place: Some(self.place),
-            pooled: self.pooled,
-            is_over: false,
-        });
-        call.act(Instant::now());
-        while !call.is_over && call.place.is_some() {
-            poll_fn(|cx| call.poll_event(cx)).await;
-        }
+/// Returns once `job` has ended, is overdue or has gone to a queue.
+pub(crate) async fn send<P: Protocol>(
+    network: Arc<Network<P>>,
+    node: Arc<Node<P::Request>>,
+    mut direct: Box<Direct>,
+    job: Job<P::Request>,
+) {
+    if direct.connection.has_closed() {
+        return network.router.push(job);
+    }
+    let (mut pipeline, protocol) = (Pipeline::new(job.queued), &network.protocol);
+    pipeline.add(job, protocol, node.is_sharded.load(Relaxed), 1);
+    if pipeline.len() == 0 {
+        return node.pool.put(direct);
+    }
+    direct
+        .connection
+        .send(&pipeline.commands(protocol, false), None);
+    let mut guard = Guard(None);
+    let call = guard.0.insert(Call {
+        timer: Timer::new(network.timeout, pipeline.sent),
+        network,
+        node,
+        direct,
+        pipeline,
+    });
+    match call.reply_in_time().await {
+        Some(replies) => _ = guard.0.take().map(|call| call.end(replies)),
+        None => call.give_up(),
     }
 }
 
 impl<P: Protocol> Call<P> {
-    /// Waits for a reply or for the alarm, and acts on it.
-    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let replies = self.pooled.connection.poll_replies(cx);
-        if replies.is_pending() {
-            ready!(self.pooled.alarm.poll(cx));
+    async fn reply_in_time(&mut self) -> Option<Result<Replies, Error>> {
+        let (mut now, deadline) = (self.pipeline.sent, self.pipeline.deadline?);
+        while now < self.timer.extend(deadline) {
+            // A span, as a test may have paused the runtime's clock, which then runs ahead.
+            let span = self.timer.schedule(now, Some(deadline))? - now;
+            self.direct
+                .alarm
+                .as_mut()
+                .reset(time::Instant::now() + span);
+            tokio::select! {
+                biased;
+                replies = self.direct.connection.replies() => return Some(replies),
+                () = &mut self.direct.alarm => now = Instant::now(),
+            }
+            self.timer.advance(now, deadline);
         }
-        let (id, now) = (ConnectionId::default(), Instant::now());
-        match replies {
-            Poll::Ready(Ok(replies)) => self.session.handle_replies(id, replies, now),
-            Poll::Ready(Err(_)) => self.session.handle_closed(id, now),
-            Poll::Pending => {}
-        }
-        self.act(now);
-        Poll::Ready(())
+        None
     }
 
-    fn act(&mut self, now: Instant) {
-        match self.session.poll(now) {
-            Some(Action::Send(commands)) => self.pooled.connection.send(&commands, None),
-            Some(_) => self.is_over = true,
-            None => self.is_over = self.session.is_drained(),
+    /// Runs on the limiter's thread, so it must not use the alarm, whose runtime may have shut down.
+    async fn finish(mut self) {
+        if let Some(deadline) = self.pipeline.deadline {
+            match timeout_at(deadline.into(), self.direct.connection.replies()).await {
+                Ok(replies) => return self.end(replies),
+                Err(_) => self.give_up(),
+            }
         }
-        if !self.session.is_connected() && self.place.take().is_some() {
-            // Whatever ended this connection has probably ended the others.
-            self.session.member.pool.clear();
-        }
-        if !self.is_over {
-            self.pooled.alarm.set(self.session.poll_timeout(now), now);
+        match timeout(MAX_WAIT, self.direct.connection.replies()).await {
+            Ok(replies) => self.end(replies),
+            Err(_) => self.pipeline.abandon(),
         }
     }
 
-    /// Runs the rest on another runtime than the connection's own.
-    async fn finish_elsewhere(mut self) {
-        // A timer panics once its runtime has shut down, where a socket only fails.
-        let own_alarm = std::mem::replace(&mut self.pooled.alarm, Alarm::new());
-        self.act(Instant::now());
-        while !self.is_over {
-            poll_fn(|cx| self.poll_event(cx)).await;
-        }
-        self.pooled.alarm = own_alarm;
-        self.put_back();
+    fn give_up(&mut self) {
+        drop_connections(&self.node, &Error::NoAnswer(self.network.timeout));
+        self.pipeline.expire_all();
     }
 
-    fn put_back(self) {
-        if let Some(place) = &self.place {
-            self.session.member.pool.put(place, self.pooled);
+    fn end(mut self, replies: Result<Replies, Error>) {
+        let (node, now) = (&self.node, Instant::now());
+        let Ok(replies) = replies.inspect_err(|cause| drop_connections(node, cause)) else {
+            return self.pipeline.abandon();
+        };
+        node.note_reply(true);
+        let deadline = self.pipeline.deadline.unwrap_or(now);
+        for (fault, jobs) in self.pipeline.answer(replies, &self.network.protocol, now) {
+            if let Fault::Outage(cause) = &fault {
+                node.excuse_error(cause, now);
+                drop_connections(node, cause);
+            }
+            self.timer.advance(now, deadline);
+            self.network.retry(node, fault, jobs, &self.timer, now);
         }
+        node.pool.put(self.direct);
     }
+}
+
+/// Whatever has failed one connection has probably failed the others.
+fn drop_connections<R>(node: &Node<R>, cause: &Error) {
+    node.pool.clear();
+    tracing::debug!(target: "ratelimit_redis", node = node.name, cause = cause.to_string(), "dropped a direct connection");
 }
 
 impl<P: Protocol> Drop for Guard<P> {
     fn drop(&mut self) {
-        match self.0.take() {
-            Some(call) if call.is_over => call.put_back(),
-            Some(call) => {
-                let runtime = call.session.network.runtime.clone();
-                runtime.spawn(Box::pin(call.finish_elsewhere()));
-            }
-            None => {}
+        if let Some(call) = self.0.take() {
+            let runtime = call.network.runtime.clone();
+            runtime.spawn(Box::pin(call.finish()));
         }
-    }
-}
-
-async fn connect<P: Protocol>(
-    network: Arc<Network<P>>,
-    member: Arc<Member<P::Request>>,
-    place: Place,
-) {
-    let own = network.clone();
-    if let Ok(Ok(login)) = network
-        .runtime
-        .run(async move { own.connector.login().await })
-        .await
-        && let Ok(connection) = network.connector.to_node(&place.address, &login).await
-    {
-        let alarm = Alarm::new();
-        member
-            .pool
-            .put(&place, Box::new(Pooled { connection, alarm }));
     }
 }

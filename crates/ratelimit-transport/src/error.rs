@@ -4,7 +4,7 @@ use std::{fmt, io, time::Duration};
 
 use redis::ServerError;
 
-use crate::{credentials::BoxError, url::Address};
+use crate::url::Address;
 
 /// The most of Redis's own text that is passed on.
 const MAX_QUOTED: usize = 300;
@@ -14,43 +14,41 @@ const MAX_QUOTED: usize = 300;
 pub enum Error {
     /// The socket could not be opened.
     Connect(io::Error),
-    /// The TLS handshake failed.
-    #[cfg(feature = "tls")]
-    Tls(io::Error),
     /// The connection has ended.
     Closed,
-    /// A connection without TLS was closed before it had passed the probe.
-    ClosedAtOnce,
-    /// Connecting took longer than a request could wait.
-    NoConnection,
     /// Redis was silent for this long.
     NoAnswer(Duration),
-    /// The application's callback failed.
-    Credentials(BoxError),
-    /// Holds no text of Redis's, since a server that does not know AUTH repeats its arguments.
-    Login {
-        /// What was refused.
-        problem: &'static str,
-        /// What to do about it.
-        remedy: &'static str,
-    },
     /// An error reply.
     Server(ServerError),
     /// A reply that the call cannot have.
     UnexpectedReply,
     /// The server works, but is not what the limiter needs. The text gives the remedy.
-    Unsuitable(Box<str>),
+    Unsuitable(String),
     /// An error of the server at this address.
     At(Address, Box<Error>),
-    /// None of several servers gave what the text names.
-    #[cfg(any(feature = "cluster", feature = "sentinel"))]
-    AllFailed(&'static str, Vec<Error>),
+    /// Any other cause, in words.
+    Failed(String),
 }
 
 impl Error {
     /// An [`Error::Unsuitable`].
-    pub fn unsuitable(text: impl Into<Box<str>>) -> Self {
+    pub fn unsuitable(text: impl Into<String>) -> Self {
         Self::Unsuitable(text.into())
+    }
+
+    pub(crate) fn failed(text: impl Into<String>) -> Self {
+        Self::Failed(text.into())
+    }
+
+    /// None of several servers gave `what` was asked for.
+    #[cfg(any(feature = "cluster", feature = "sentinel"))]
+    pub(crate) fn of_all(what: &str, causes: impl IntoIterator<Item = Self>) -> Self {
+        let causes: Vec<_> = causes
+            .into_iter()
+            .take(3)
+            .map(|one| one.to_string())
+            .collect();
+        Self::Failed(format!("{what}: {}", causes.join("; ")))
     }
 
     pub(crate) fn at(self, address: &Address) -> Self {
@@ -93,16 +91,8 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Connect(error) => write!(f, "cannot connect: {error}"),
-            #[cfg(feature = "tls")]
-            Self::Tls(error) => write!(f, "TLS failed: {error}"),
             Self::Closed => f.write_str("the connection was closed"),
-            Self::ClosedAtOnce => f.write_str(
-                "the connection was closed; if this port speaks TLS, start the URL with rediss",
-            ),
-            Self::NoConnection => f.write_str("no connection within the timeout"),
             Self::NoAnswer(span) => write!(f, "no answer within {span:?}"),
-            Self::Credentials(error) => write!(f, "the credentials callback failed: {error}"),
-            Self::Login { problem, remedy } => write!(f, "{problem}; {remedy}"),
             Self::Server(error) => {
                 let text = quote(error);
                 match remedy_for(&text) {
@@ -115,13 +105,8 @@ impl fmt::Display for Error {
                 }
             }
             Self::UnexpectedReply => f.write_str("the reply is not the script's; is this Redis?"),
-            Self::Unsuitable(text) => f.write_str(text),
+            Self::Unsuitable(text) | Self::Failed(text) => f.write_str(text),
             Self::At(address, cause) => write!(f, "Redis at {address}: {cause}"),
-            #[cfg(any(feature = "cluster", feature = "sentinel"))]
-            Self::AllFailed(what, causes) => {
-                let causes: Vec<_> = causes.iter().take(3).map(Self::to_string).collect();
-                write!(f, "{what}: {}", causes.join("; "))
-            }
         }
     }
 }

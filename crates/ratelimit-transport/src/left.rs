@@ -9,7 +9,7 @@ use std::{
 use crate::{pipeline::Pipeline, protocol::Protocol, session::ConnectionId};
 
 /// How long a late reply is waited for.
-const MAX_WAIT: Duration = Duration::from_secs(60);
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(60);
 
 /// The oldest is closed to make room for a further one.
 const MAX_CONNECTIONS: usize = 8;

@@ -7,10 +7,9 @@
 //!
 //! The logic has no I/O and takes the time as an argument. A `Router` picks a request's `Node`,
 //! which holds the queue and the outage state. A `Session` takes requests from there, and decides
-//! what to send, what is overdue and when to connect. Two drivers do a session's I/O: `driver` on
-//! the limiter's own thread, and `direct` on the caller's task. [`simulation`] lets a test do it.
+//! what to send, what is overdue and when to connect. `driver` does its I/O on the limiter's own
+//! thread, and [`simulation`] lets a test do that. A lone check goes by `direct` instead.
 
-mod alarm;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod connection;
@@ -21,27 +20,28 @@ mod direct;
 mod driver;
 mod error;
 mod fault;
-mod health;
 mod job;
 mod left;
-mod member;
 mod monitor;
 mod network;
 mod node;
 mod pipeline;
 mod pool;
+mod probe;
 mod protocol;
 mod readiness;
+mod retry;
 mod router;
 mod runtime;
-mod send;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod session;
 mod settings;
 pub mod simulation;
-#[cfg(feature = "cluster")]
-mod slot_map;
+#[cfg(test)]
+mod tests {
+    mod url;
+}
 mod thread;
 mod timer;
 #[cfg(feature = "tls")]

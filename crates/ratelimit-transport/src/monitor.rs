@@ -9,13 +9,13 @@ use tokio::{
 };
 
 use crate::{
-    connector::auth,
+    connector::{auth, callback_failed},
     credentials::Credentials,
     error::Error,
-    member::Member,
-    network::{Network, Target},
+    network::Network,
+    node::Node,
     protocol::Protocol,
-    url::Address,
+    url::{Address, Location},
 };
 
 /// A database can be sharded, or begin to evict, while the limiter is connected to it.
@@ -27,78 +27,79 @@ const RENEWAL_RETRY: Duration = Duration::from_secs(1);
 /// Takes commands for the open connection, and where their replies go.
 type Asides = mpsc::UnboundedSender<(Pipeline, oneshot::Sender<Vec<Value>>)>;
 
-/// Resolves when the connection is to be left for a new one.
-pub(crate) async fn run<P: Protocol>(
-    network: &Network<P>,
-    member: &Member<P::Request>,
-    address: Address,
-    asides: &Asides,
-    login: Credentials,
-) {
-    tokio::select! {
-        () = network.replaced(&address) => {}
-        () = renew_login(network, member, asides, login) => {}
-        () = look_again(network, member, &address) => {}
-    }
-}
-
-/// Logs in again whenever the application's callback has new credentials.
-async fn renew_login<P: Protocol>(
-    network: &Network<P>,
-    member: &Member<P::Request>,
-    asides: &Asides,
-    mut current: Credentials,
-) {
-    if !network.connector.has_rotating_credentials() {
-        return pending().await;
-    }
-    let (mut wait, mut has_warned) = (current.renewal_interval(), false);
-    loop {
-        sleep(wait).await;
-        let renewal = async {
-            let login = network.connector.login().await?;
-            if (&login.user, &login.password) != (&current.user, &current.password) {
-                let (sender, reply) = oneshot::channel();
-                _ = asides.send((auth(&login), sender));
-                if reply.await.map_err(|_| Error::Closed)? != [Value::Okay] {
-                    return Err(Error::Credentials("Redis refused what it returned".into()));
-                }
-                // The direct connections are made again, with the new credentials.
-                member.pool.clear();
+impl<P: Protocol> Network<P> {
+    /// Resolves when the connection is to be left for a new one.
+    pub(crate) async fn monitor(
+        &self,
+        node: &Node<P::Request>,
+        address: Address,
+        asides: &Asides,
+        login: Credentials,
+    ) {
+        let replaced = async {
+            match &node.location {
+                #[cfg(feature = "sentinel")]
+                Location::Sentinel(sentinels) => sentinels.failover_from(&address).await,
+                _ => pending().await,
             }
-            Ok(login)
         };
-        match renewal.await {
-            Ok(login) => (wait, has_warned, current) = (login.renewal_interval(), false, login),
-            Err(cause) => {
-                if !has_warned {
-                    let (node, cause) = (&member.node.name, cause.to_string());
-                    tracing::warn!(target: "ratelimit_redis", node, cause, "the Redis login could not be renewed");
+        tokio::select! {
+            () = replaced => {}
+            () = self.renew_login(node, asides, login), if self.connector.credentials.is_some() => {}
+            () = self.look_again(node, &address) => {}
+        }
+    }
+
+    /// Logs in again whenever the application's callback has new credentials.
+    async fn renew_login(
+        &self,
+        node: &Node<P::Request>,
+        asides: &Asides,
+        mut current: Credentials,
+    ) {
+        let (mut wait, mut has_warned) = (current.renewal_interval(), false);
+        loop {
+            sleep(wait).await;
+            let renewal = async {
+                let login = self.connector.login().await?;
+                if (&login.user, &login.password) != (&current.user, &current.password) {
+                    let (sender, reply) = oneshot::channel();
+                    _ = asides.send((auth(&login), sender));
+                    if reply.await.map_err(|_| Error::Closed)? != [Value::Okay] {
+                        return Err(callback_failed("Redis refused what it returned"));
+                    }
+                    // The direct connections are made again, with the new credentials.
+                    node.pool.clear();
                 }
-                (wait, has_warned) = (RENEWAL_RETRY, true);
+                Ok(login)
+            };
+            match renewal.await {
+                Ok(login) => (wait, has_warned, current) = (login.renewal_interval(), false, login),
+                Err(cause) => {
+                    if !has_warned {
+                        tracing::warn!(target: "ratelimit_redis", node = node.name, cause = cause.to_string(), "the Redis login could not be renewed");
+                    }
+                    (wait, has_warned) = (RENEWAL_RETRY, true);
+                }
             }
         }
     }
-}
 
-/// Looks at a server again while it is in use. It ends if the server can no longer be used.
-async fn look_again<P: Protocol>(
-    network: &Network<P>,
-    member: &Member<P::Request>,
-    address: &Address,
-) {
-    loop {
-        network.log_eviction(member, address).await;
-        sleep(LOOK_INTERVAL).await;
-        while !member.node.was_used.swap(false, Relaxed) {
+    /// Looks at a server again while it is in use. It ends if the server can no longer be used.
+    async fn look_again(&self, node: &Node<P::Request>, address: &Address) {
+        loop {
+            self.log_eviction(node, address).await;
             sleep(LOOK_INTERVAL).await;
-        }
-        if matches!(network.target, Target::Standalone(_))
-            && !network.router.is_sharded()
-            && let Err(Error::At(_, cause)) = network.connect(member).await
-            && let Error::Unsuitable(_) = *cause
-        {
-            return;
+            while !node.was_used.swap(false, Relaxed) {
+                sleep(LOOK_INTERVAL).await;
+            }
+            if matches!(node.location, Location::Server(_))
+                && !self.is_sharded()
+                && let Err(Error::At(_, cause)) = self.connect(node).await
+                && let Error::Unsuitable(_) = *cause
+            {
+                return;
+            }
         }
     }
 }

@@ -1,13 +1,16 @@
-//! The bounded queue of one Redis node, and whether that node is in an outage.
+//! One Redis node: its bounded queue, and whether it is in an outage.
 
 use std::{
     collections::VecDeque,
     mem,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{
+            AtomicBool, AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use ratelimit_core::internal::{OnceAMinute, lock};
@@ -15,9 +18,11 @@ use tokio::sync::Notify;
 
 use crate::{
     error::Error,
-    health::Outages,
     job::{Job, drain_due},
+    pool::Pool,
     protocol::{Failure, Kind, Request},
+    settings::PolicyWatch,
+    url::{Address, Location},
 };
 
 /// A check that finds the queue this large is overloaded. A change gets twice the room.
@@ -33,12 +38,15 @@ const MAX_TAKEN: usize = 512;
 pub(crate) struct Node<R> {
     /// For logs.
     pub(crate) name: String,
-    pub(crate) timeout: Duration,
+    pub(crate) location: Location,
+    pub(crate) pool: Pool,
+    pub(crate) policy: tokio::sync::Mutex<PolicyWatch>,
     /// Tells the session's driver to poll it.
     pub(crate) wake: Notify,
-    pub(crate) outages: Arc<Outages>,
+    /// How many of the network's nodes are in an outage.
+    pub(crate) outages: Arc<AtomicUsize>,
     pub(crate) slow_warning: OnceAMinute,
-    pub(crate) error_warning: OnceAMinute,
+    error_warning: OnceAMinute,
     /// Each call must keep to one hash tag.
     pub(crate) is_sharded: AtomicBool,
     /// It has answered a check since this was last reset.
@@ -47,7 +55,7 @@ pub(crate) struct Node<R> {
     /// Copies of what is under the lock, for callers that only look.
     is_down: AtomicBool,
     is_idle: AtomicBool,
-    /// The node has left the Cluster. It is set under the lock.
+    /// A map of slots has left it out. It is set under the lock.
     is_retired: AtomicBool,
 }
 
@@ -64,26 +72,29 @@ struct Queue<R> {
 #[derive(Clone, Copy)]
 struct Outage {
     since: Instant,
-    /// The server answers, so requests that need no memory still work.
     is_out_of_memory: bool,
 }
 
-impl Outage {
-    fn stops(self, request: &impl Request) -> bool {
-        !self.is_out_of_memory || request.needs_memory()
-    }
-}
-
 impl<R: Request> Node<R> {
-    pub(crate) fn new(name: String, timeout: Duration, outages: Arc<Outages>) -> Self {
-        Self {
+    pub(crate) fn new(location: Location, outages: Arc<AtomicUsize>) -> Arc<Self> {
+        let (name, is_sharded) = match &location {
+            Location::Server(address) => (address.to_string(), false),
+            Location::Shard(address) => (address.to_string(), true),
+            #[cfg(feature = "cluster")]
+            Location::Cluster(_) => ("cluster".into(), true),
+            #[cfg(feature = "sentinel")]
+            Location::Sentinel(sentinels) => (sentinels.name.clone(), false),
+        };
+        Arc::new(Self {
+            is_sharded: AtomicBool::new(is_sharded),
             name,
-            timeout,
+            location,
+            pool: Pool::default(),
+            policy: Default::default(),
             wake: Notify::new(),
             outages,
             slow_warning: OnceAMinute::default(),
             error_warning: OnceAMinute::default(),
-            is_sharded: AtomicBool::new(false),
             was_used: AtomicBool::new(false),
             queue: Mutex::new(Queue {
                 jobs: VecDeque::new(),
@@ -95,6 +106,14 @@ impl<R: Request> Node<R> {
             is_down: AtomicBool::new(false),
             is_idle: AtomicBool::new(true),
             is_retired: AtomicBool::new(false),
+        })
+    }
+
+    /// Its address, if it is a shard of a Cluster.
+    pub(crate) fn shard(&self) -> Option<&Address> {
+        match &self.location {
+            Location::Shard(address) => Some(address),
+            _ => None,
         }
     }
 
@@ -108,16 +127,16 @@ impl<R: Request> Node<R> {
         if self.is_retired() {
             return Some(job);
         }
-        let is_stopped = queue
-            .outage
-            .is_some_and(|outage| outage.stops(&job.request));
-        if is_stopped || (kind != Kind::Background && queue.size >= room) {
+        let failure = match queue.outage {
+            // A server that is only out of memory can still read and delete.
+            Some(outage) if !outage.is_out_of_memory || job.request.needs_memory() => {
+                Some(Failure::Unavailable)
+            }
+            _ => (kind != Kind::Background && queue.size >= room).then_some(Failure::Overloaded),
+        };
+        if let Some(failure) = failure {
             drop(queue);
-            job.fail(if is_stopped {
-                Failure::Unavailable
-            } else {
-                Failure::Overloaded
-            });
+            job.fail(failure);
             return None;
         }
         let must_wake = if kind == Kind::Background {
@@ -193,7 +212,9 @@ impl<R: Request> Node<R> {
         }
         if queue.outage.is_none() {
             self.is_down.store(true, SeqCst);
-            self.outages.began(&self.name, cause);
+            self.outages.fetch_add(1, Relaxed);
+            self.publish();
+            tracing::warn!(target: "ratelimit_redis", node = self.name, cause = cause.to_string(), "Redis outage began");
         }
         let outage = Outage {
             since: queue.outage.map_or(now, |outage| outage.since),
@@ -213,13 +234,41 @@ impl<R: Request> Node<R> {
     pub(crate) fn end_outage(&self, now: Instant) {
         let mut queue = lock(&self.queue);
         if let Some(outage) = queue.outage.take() {
-            self.outages.ended(&self.name, now - outage.since);
+            self.outages.fetch_sub(1, Relaxed);
+            self.publish();
+            tracing::info!(target: "ratelimit_redis", node = self.name, lasted = ?(now - outage.since), "Redis outage ended");
             self.is_down.store(false, SeqCst);
         }
     }
 
+    /// Where a call has one hash tag, its error may be of that tag alone: of one server behind a
+    /// proxy, or of a key whose slot is moving. If so this warns of it, and it begins no outage.
+    pub(crate) fn excuse_error(&self, cause: &Error, now: Instant) -> bool {
+        let is_of_node = self.shard().is_some() && cause.is_outage();
+        let is_excused =
+            !is_of_node && self.is_sharded.load(Relaxed) && cause.may_be_of_one_shard();
+        if is_excused && self.error_warning.allows(now) {
+            tracing::warn!(target: "ratelimit_redis", node = self.name, cause = cause.to_string(), "Redis fails the calls of some uids, so those get the outage answer; behind a proxy, look for a server that is down or full");
+        }
+        is_excused
+    }
+
+    pub(crate) fn note_reply(&self, is_foreground: bool) {
+        self.was_used.fetch_or(is_foreground, Relaxed);
+        // For a recorder that is installed after the limiter is made.
+        self.publish();
+    }
+
+    /// Sets the gauge of outages.
+    pub(crate) fn publish(&self) {
+        #[cfg(feature = "metrics")]
+        ratelimit_core::metrics::set_gauge(
+            "ratelimit_redis_outage",
+            self.outages.load(Relaxed) as f64,
+        );
+    }
+
     /// Closes the queue for good, and returns what was in it.
-    #[cfg(feature = "cluster")]
     pub(crate) fn retire(&self, now: Instant) -> VecDeque<Job<R>> {
         let mut queue = lock(&self.queue);
         self.is_retired.store(true, SeqCst);

@@ -2,7 +2,6 @@
 
 use std::{collections::VecDeque, time::Instant};
 
-use foldhash::HashMap;
 use redis::Value;
 use smallvec::SmallVec;
 
@@ -18,6 +17,7 @@ type Jobs<P> = SmallVec<[Job<<P as Protocol>::Request>; 1]>;
 
 pub(crate) struct Pipeline<P: Protocol> {
     calls: Vec<Call<P>>,
+    weight: usize,
     pub(crate) sent: Instant,
     /// The earliest among the jobs that are not overdue.
     pub(crate) deadline: Option<Instant>,
@@ -35,7 +35,7 @@ struct Call<P: Protocol> {
 }
 
 /// Only jobs of one group may share a call.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq)]
 struct Group {
     hash_tag: Option<HashTag>,
     /// While a hash slot moves, its keys may be on both sides, so a redirected job shares a call
@@ -45,6 +45,17 @@ struct Group {
 }
 
 impl<P: Protocol> Pipeline<P> {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self {
+            calls: Vec::with_capacity(1),
+            weight: 0,
+            sent: now,
+            deadline: None,
+            is_late: false,
+            kind: Kind::Check,
+        }
+    }
+
     /// Takes jobs from the front of `jobs` until it is full.
     pub(crate) fn gather(
         jobs: &mut VecDeque<Job<P::Request>>,
@@ -52,65 +63,66 @@ impl<P: Protocol> Pipeline<P> {
         is_sharded: bool,
         now: Instant,
     ) -> Option<Self> {
-        if jobs.is_empty() {
-            return None;
-        }
-        let (mut calls, mut weight) = (Vec::<Call<P>>::with_capacity(1), 0);
-        let mut earlier_calls = HashMap::default();
+        let mut pipeline = (!jobs.is_empty()).then(|| Self::new(now))?;
         while let Some(job) = jobs.pop_front() {
-            if job.request.is_abandoned() {
-                continue;
-            }
-            if is_sharded && !job.request.has_one_hash_tag() {
-                job.fail(Failure::CrossShard);
-                continue;
-            }
-            let group = Group {
-                hash_tag: is_sharded.then(|| job.request.hash_tag()),
-                keys: (job.redirects > 0).then(|| job.request.keys_id()),
-                is_asking: job.is_asking,
-            };
-            let index = match calls.last() {
-                Some(last) if last.group == group => Some(calls.len() - 1),
-                _ => earlier_calls.get(&group).copied(),
-            };
-            let added = index.map(|index| protocol.add(&mut calls[index].batch, &job.request));
-            if let (Some(index), Some(Added::Weight(more))) = (index, &added) {
-                weight += more;
-                calls[index].jobs.push(job);
-                continue;
-            }
-            if weight >= P::MAX_WEIGHT || matches!(added, Some(Added::Full)) {
+            let expected = if is_sharded { 1 } else { jobs.len() + 1 };
+            if let Some(job) = pipeline.add(job, protocol, is_sharded, expected) {
                 jobs.push_front(job);
                 break;
             }
-            if let Some(last) = calls.last() {
-                earlier_calls.insert(last.group.clone(), calls.len() - 1);
-            }
-            let expected = if is_sharded { 1 } else { jobs.len() + 1 };
-            let mut batch = protocol.batch(&job.request, expected);
-            if let Added::Weight(more) = protocol.add(&mut batch, &job.request) {
-                weight += more;
-            }
-            let mut jobs = Jobs::<P>::with_capacity(expected);
-            jobs.push(job);
-            calls.push(Call { group, batch, jobs });
         }
-        let mut kinds = calls
-            .iter()
-            .flat_map(|call| &call.jobs)
-            .map(|job| job.request.kind());
-        let first = kinds.next()?;
-        let kind = kinds.find(|kind| *kind == Kind::Check).unwrap_or(first);
-        let mut pipeline = Self {
-            calls,
-            sent: now,
-            deadline: None,
-            is_late: false,
-            kind,
+        (pipeline.len() > 0).then_some(pipeline)
+    }
+
+    /// Hands `job` back if there is no room. A new call is made for about `expected` jobs.
+    pub(crate) fn add(
+        &mut self,
+        job: Job<P::Request>,
+        protocol: &P,
+        is_sharded: bool,
+        expected: usize,
+    ) -> Option<Job<P::Request>> {
+        if job.request.is_abandoned() {
+            return None;
+        }
+        if is_sharded && !job.request.has_one_hash_tag() {
+            job.fail(Failure::CrossShard);
+            return None;
+        }
+        let group = Group {
+            hash_tag: is_sharded.then(|| job.request.hash_tag()),
+            keys: (job.redirects > 0).then(|| job.request.keys_id()),
+            is_asking: job.is_asking,
         };
-        pipeline.find_deadline();
-        Some(pipeline)
+        let last = self.calls.iter().rposition(|call| call.group == group);
+        let add = |index: usize| {
+            (
+                index,
+                protocol.add(&mut self.calls[index].batch, &job.request),
+            )
+        };
+        let (index, added) = match last.map(add) {
+            Some(taken @ (_, Added::Weight(_))) => taken,
+            Some((_, Added::Full)) => return Some(job),
+            _ if self.weight >= P::MAX_WEIGHT => return Some(job),
+            _ => {
+                let mut batch = protocol.batch(&job.request, expected);
+                let added = protocol.add(&mut batch, &job.request);
+                let jobs = Jobs::<P>::with_capacity(expected);
+                self.calls.push(Call { group, batch, jobs });
+                (self.calls.len() - 1, added)
+            }
+        };
+        if let Added::Weight(weight) = added {
+            self.weight += weight;
+        }
+        let kind = job.request.kind();
+        if self.deadline.is_none() || kind == Kind::Check {
+            self.kind = kind;
+        }
+        self.deadline = Some(self.deadline.unwrap_or(job.deadline).min(job.deadline));
+        self.calls[index].jobs.push(job);
+        None
     }
 
     /// How many calls it has.
@@ -195,10 +207,6 @@ impl<P: Protocol> Pipeline<P> {
                 job.request.overdue();
             }
         }
-        self.find_deadline();
-    }
-
-    fn find_deadline(&mut self) {
         let jobs = self.calls.iter().flat_map(|call| &call.jobs);
         let waiting = jobs.filter(|job| !job.is_overdue);
         self.deadline = waiting.map(|job| job.deadline).min();

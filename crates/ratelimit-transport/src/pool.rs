@@ -1,14 +1,18 @@
 //! A node's direct connections: one for each Tokio runtime of the application that checks.
 
 use std::{
+    pin::Pin,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use ratelimit_core::internal::lock;
-use tokio::runtime;
+use tokio::{
+    runtime::{self, Handle},
+    time::{Sleep, sleep},
+};
 
-use crate::{alarm::Alarm, connection::Connection, url::Address};
+use crate::{connection::Connection, url::Address};
 
 const MAX_CONNECTIONS: usize = 16;
 
@@ -31,20 +35,34 @@ struct Open {
 struct Entry {
     runtime: runtime::Id,
     /// Absent while it is being made or used, or if it was lost.
-    connection: Option<Box<Pooled>>,
+    connection: Option<Box<Direct>>,
     used: Instant,
 }
 
-/// A connection, with a timer of the same runtime. Keeping the timer spares each check setting one.
-pub(crate) struct Pooled {
+pub(crate) struct Direct {
     pub(crate) connection: Connection,
-    pub(crate) alarm: Alarm,
+    /// Moving a timer later costs a check much less than setting a new one.
+    pub(crate) alarm: Pin<Box<Sleep>>,
+    address: Arc<Address>,
+    runtime: runtime::Id,
 }
 
-/// A runtime's place in the pool.
-pub(crate) struct Place {
-    pub(crate) address: Arc<Address>,
-    pub(crate) runtime: runtime::Id,
+pub(crate) enum Taken {
+    Connection(Box<Direct>),
+    /// The caller is to connect to this address.
+    Room(Arc<Address>),
+}
+
+impl Direct {
+    /// It belongs to the current runtime.
+    pub(crate) fn new(connection: Connection, address: Arc<Address>) -> Box<Self> {
+        Box::new(Self {
+            connection,
+            alarm: Box::pin(sleep(Duration::ZERO)),
+            address,
+            runtime: Handle::current().id(),
+        })
+    }
 }
 
 impl Pool {
@@ -65,30 +83,22 @@ impl Pool {
     pub(crate) fn clear(&self) {
         if let Some(open) = &mut *lock(&self.0) {
             open.address = Arc::new(Address::clone(&open.address));
-            open.entries
-                .iter_mut()
-                .for_each(|entry| entry.connection = None);
+            for entry in &mut open.entries {
+                entry.connection = None;
+            }
         }
     }
 
-    /// Takes out `runtime`'s connection. A place without one is for the caller to fill.
-    pub(crate) fn take(
-        &self,
-        runtime: runtime::Id,
-        now: Instant,
-    ) -> Option<(Place, Option<Box<Pooled>>)> {
+    pub(crate) fn take(&self, runtime: runtime::Id, now: Instant) -> Option<Taken> {
         let mut open = lock(&self.0);
         let Open { address, entries } = open.as_mut()?;
-        let place = || Place {
-            address: address.clone(),
-            runtime,
-        };
+        let room = || Taken::Room(address.clone());
         if let Some(entry) = entries.iter_mut().find(|entry| entry.runtime == runtime) {
             if entry.connection.is_none() && now < entry.used + RECONNECT_PAUSE {
                 return None;
             }
             entry.used = now;
-            return Some((place(), entry.connection.take()));
+            return Some(entry.connection.take().map_or_else(room, Taken::Connection));
         }
         entries.retain(|entry| now < entry.used + MAX_IDLE);
         (entries.len() < MAX_CONNECTIONS).then(|| {
@@ -97,16 +107,19 @@ impl Pool {
                 connection: None,
                 used: now,
             });
-            (place(), None)
+            room()
         })
     }
 
-    pub(crate) fn put(&self, place: &Place, connection: Box<Pooled>) {
+    pub(crate) fn put(&self, direct: Box<Direct>) {
         if let Some(open) = &mut *lock(&self.0)
-            && Arc::ptr_eq(&open.address, &place.address)
-            && let Some(entry) = open.entries.iter_mut().find(|e| e.runtime == place.runtime)
+            && Arc::ptr_eq(&open.address, &direct.address)
+            && let Some(entry) = open
+                .entries
+                .iter_mut()
+                .find(|e| e.runtime == direct.runtime)
         {
-            entry.connection = Some(connection);
+            entry.connection = Some(direct);
         }
     }
 }

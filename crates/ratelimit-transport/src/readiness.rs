@@ -6,11 +6,7 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    error::Error,
-    member::Member,
-    network::{Connected, Network},
-    protocol::Protocol,
-    settings,
+    error::Error, network::Network, node::Node, probe::Connected, protocol::Protocol, settings,
 };
 
 /// The time within which a session notices that its node is back.
@@ -35,14 +31,12 @@ pub struct Findings {
 impl<P: Protocol> Network<P> {
     /// Probes each node afresh, so that the error is the present one, and waits for the sessions.
     pub async fn ready(&self) -> Result<(), Error> {
-        let (members, connections) = self.connect_to_all().await?;
-        let each = members.iter().zip(&connections);
-        join_all(each.map(|(member, connected)| self.log_eviction(member, &connected.address)))
-            .await;
-        drop(connections);
-        let is_ready = |member: &Member<_>| {
-            member.node.is_retired() || (!member.node.is_down() && member.pool.is_open())
+        let log = async |(node, Connected { address, .. }): (Arc<_>, _)| {
+            self.log_eviction(&node, &address).await
         };
+        join_all(self.connect_to_all().await?.into_iter().map(log)).await;
+        let is_ready =
+            |node: &Node<_>| node.is_retired() || (!node.is_down() && node.pool.is_open());
         if self.wait_for_all(is_ready, RECOVERY + self.timeout).await {
             return Ok(());
         }
@@ -53,17 +47,17 @@ impl<P: Protocol> Network<P> {
 
     /// Waits until all that has been queued is answered or overdue.
     pub async fn drain(&self) {
-        let is_drained = |member: &Member<_>| member.node.is_idle() || member.node.is_retired();
+        let is_drained = |node: &Node<_>| node.is_idle() || node.is_retired();
         self.wait_for_all(is_drained, self.timeout).await;
     }
 
     /// Probes each node afresh, and reads its settings.
     pub async fn findings(&self) -> Result<Findings, Error> {
-        let (members, connections) = self.connect_to_all().await?;
-        let is_cluster = members.iter().any(|member| member.shard.is_some());
+        let nodes = self.connect_to_all().await?;
+        let is_cluster = nodes.iter().any(|(node, _)| node.shard().is_some());
         let topology = if is_cluster {
-            format!("a Cluster of {} primaries", members.len())
-        } else if self.router.is_sharded() {
+            format!("a Cluster of {} primaries", nodes.len())
+        } else if self.is_sharded() {
             "a sharded endpoint, so each call keeps to one uid".into()
         } else {
             "one server, so uids share calls".into()
@@ -72,11 +66,11 @@ impl<P: Protocol> Network<P> {
             topology,
             ..Findings::default()
         };
-        if self.connector.skips_verification() {
+        if self.connector.options.skips_verification {
             findings.warnings.push("the URL turns off the check of Redis's certificate, so anyone on the way can read and change the traffic; give the certificate as tls_ca instead".into());
         }
-        for mut connected in connections {
-            if !is_cluster && self.router.is_sharded() {
+        for (_, mut connected) in nodes {
+            if !is_cluster && self.is_sharded() {
                 self.probe_shards(&mut connected).await?;
             }
             self.connector
@@ -100,45 +94,27 @@ impl<P: Protocol> Network<P> {
         Ok(())
     }
 
-    async fn connect_to_all(
-        &self,
-    ) -> Result<(Vec<Arc<Member<P::Request>>>, Vec<Connected>), Error> {
-        let members = self.primaries().await?;
-        let mut connections = try_join_all(members.iter().map(|m| self.connect(m))).await?;
-        let mut probes = connections
-            .iter_mut()
-            .map(|connected| &mut connected.probed);
-        match probes.find_map(|probed| probed.out_of_memory.take()) {
-            Some(error) => Err(error),
-            None => Ok((members, connections)),
-        }
-    }
-
-    /// Every node that holds counters, as the servers name them now.
-    async fn primaries(&self) -> Result<Vec<Arc<Member<P::Request>>>, Error> {
-        #[cfg(feature = "cluster")]
-        if let (crate::network::Target::Cluster(seeds), crate::router::Router::Cluster(map)) =
-            (&self.target, &self.router)
-        {
-            let (ranges, ..) = crate::cluster::ask_any(map, seeds, &self.connector).await?;
-            let coverage = crate::cluster::coverage(&ranges);
-            let primaries: Vec<_> = ranges.iter().map(|r| Some(r.primary.clone())).collect();
-            map.install(ranges, std::time::Instant::now());
-            let mut members = map.members();
-            members.retain(|member| primaries.contains(&member.shard));
-            members.sort_by(|a, b| a.node.name.cmp(&b.node.name));
-            return coverage.map(|()| members);
-        }
-        Ok(self.router.members())
+    async fn connect_to_all(&self) -> Result<Vec<(Arc<Node<P::Request>>, Connected)>, Error> {
+        let nodes = match &self.router.first.location {
+            #[cfg(feature = "cluster")]
+            crate::url::Location::Cluster(_) => self.router.primaries(&self.connector).await?,
+            _ => self.router.nodes(),
+        };
+        let connect = async |node: Arc<Node<_>>| {
+            let mut connected = self.connect(&node).await?;
+            let out_of_memory = connected.probed.out_of_memory.take();
+            out_of_memory.map_or(Ok((node, connected)), Err)
+        };
+        try_join_all(nodes.into_iter().map(connect)).await
     }
 
     async fn wait_for_all(
         &self,
-        is_done: impl Fn(&Member<P::Request>) -> bool,
+        is_done: impl Fn(&Node<P::Request>) -> bool,
         at_most: Duration,
     ) -> bool {
         let all_done = async {
-            while !self.router.members().iter().all(|member| is_done(member)) {
+            while !self.router.nodes().iter().all(|node| is_done(node)) {
                 sleep(POLL_INTERVAL).await;
             }
         };

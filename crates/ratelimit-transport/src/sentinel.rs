@@ -23,13 +23,14 @@ const ANSWER_TIMEOUT: Duration = Duration::from_millis(400);
 /// At start, how long the first answer waits for the other sentinels' answers.
 const QUORUM_WAIT: Duration = Duration::from_millis(50);
 
+#[derive(Debug)]
 pub(crate) struct Sentinels {
-    name: String,
-    addresses: Vec<Address>,
+    pub(crate) name: String,
+    pub(crate) addresses: Vec<Address>,
     votes: watch::Sender<Vec<Vote>>,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Vote {
     /// The primary that the sentinel named last.
     primary: Option<Address>,
@@ -78,7 +79,7 @@ impl Sentinels {
             let causes = failures.filter_map(|(address, vote)| {
                 Some(Error::unsuitable(vote.failure.as_deref()?).at(address))
             });
-            Error::AllFailed("no sentinel names the primary", causes.collect())
+            Error::of_all("no sentinel names the primary", causes)
         })
     }
 

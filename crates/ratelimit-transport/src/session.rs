@@ -13,13 +13,13 @@ use std::{
 use redis::Value;
 
 use crate::{
+    connector::MIN_CONNECT_TIMEOUT,
     error::Error,
-    fault::{Fault, Redirect},
+    fault::Fault,
     job::{Job, drain_due},
     left::Left,
-    member::Member,
     network::Network,
-    node::MIN_BATCH,
+    node::{MIN_BATCH, Node},
     pipeline::Pipeline,
     protocol::{Failure, Kind, Protocol},
     timer::Timer,
@@ -37,16 +37,8 @@ const RETRY_MILLIS: Range<u64> = 100..300;
 /// How long a connection that is being left may take to answer what it was sent.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// The least time that connecting, or a background call, is given. It is short enough that an
-/// attempt which hangs does not delay recovery past 2 s.
-pub(crate) const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(1_200);
-
 /// A node whose calls can fail alone is probed again once all have failed for this long.
 const MAX_FAILING: Duration = Duration::from_secs(1);
-
-/// After this many redirects the nodes disagree, and a job pauses before each further one.
-const QUICK_REDIRECTS: u8 = 3;
-const REDIRECT_PAUSE: Duration = Duration::from_millis(5);
 
 /// Tells a session's connections apart.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -95,21 +87,17 @@ enum State {
 #[expect(missing_debug_implementations, reason = "requests are not Debug")]
 pub struct Session<P: Protocol> {
     pub(crate) network: Arc<Network<P>>,
-    pub(crate) member: Arc<Member<P::Request>>,
+    pub(crate) node: Arc<Node<P::Request>>,
     state: State,
     /// The newest, which `state` and `in_flight` are about.
     connection: ConnectionId,
     left: Left<P>,
-    /// It carries one job over a caller's own connection. That connection's failure is no outage.
-    is_direct: bool,
     /// The connection has yet to carry a pipeline that is not in the background.
     is_first_foreground: bool,
     is_first_background: bool,
     /// Out of the queue, but not yet sent.
     staged: VecDeque<Job<P::Request>>,
     in_flight: VecDeque<Pipeline<P>>,
-    /// Jobs for the router, each with the time before which it is held back.
-    rerouted: VecDeque<(Instant, Job<P::Request>, Option<Redirect>)>,
     /// Since when a check has waited for Redis, and Redis has said nothing.
     silent_since: Instant,
     /// Since when every call has failed.
@@ -118,62 +106,37 @@ pub struct Session<P: Protocol> {
 }
 
 impl<P: Protocol> Session<P> {
-    pub(crate) fn new(
-        network: Arc<Network<P>>,
-        member: Arc<Member<P::Request>>,
-        now: Instant,
-    ) -> Self {
+    pub(crate) fn new(network: Arc<Network<P>>, node: Arc<Node<P::Request>>, now: Instant) -> Self {
         Self {
             timer: Timer::new(network.timeout, now),
             network,
-            member,
+            node,
             state: State::Disconnected { retry: now },
             connection: ConnectionId::default(),
             left: Left::new(),
-            is_direct: false,
             is_first_foreground: false,
             is_first_background: false,
             staged: VecDeque::new(),
             in_flight: VecDeque::new(),
-            rerouted: VecDeque::new(),
             silent_since: now,
             failing_since: None,
         }
     }
 
-    /// A session for `job` alone, on a connection that is open already.
-    pub(crate) fn direct(
-        network: Arc<Network<P>>,
-        member: Arc<Member<P::Request>>,
-        job: Job<P::Request>,
-    ) -> Self {
-        let mut session = Self::new(network, member, job.queued);
-        (session.state, session.is_direct) = (State::Open { until: None }, true);
-        session.staged.push_back(job);
-        session
-    }
-
     /// The next thing to do. Call it until there is none, and then call `poll_timeout`.
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
         self.expire(now);
-        let is_retired = self.member.node.is_retired() && !self.is_direct;
-        if is_retired {
-            self.rerouted
-                .extend(self.staged.drain(..).map(|job| (now, job, None)));
-        }
-        while let Some((_, mut job, redirect)) = self.pop_rerouted(now) {
-            job.queued = now;
-            self.network
-                .router
-                .reroute(job, redirect, &self.member, now);
-        }
-        if is_retired && self.in_flight.is_empty() && self.rerouted.is_empty() {
-            self.state = State::Ending;
+        if self.node.is_retired() {
+            self.put_back_staged(now);
+            if self.in_flight.is_empty() {
+                self.state = State::Ending;
+            }
         }
         if matches!(self.state, State::Open { until: Some(until) } if until <= now) {
             self.handle_replaced(now);
         }
-        if matches!(self.state, State::Draining { until } if until <= now || self.is_drained()) {
+        if matches!(self.state, State::Draining { until } if until <= now || self.in_flight.is_empty())
+        {
             self.leave(now);
         }
         if let Some(id) = self.left.pop_finished(now) {
@@ -185,7 +148,7 @@ impl<P: Protocol> Session<P> {
             _ => {}
         }
         let is_busy = !self.staged.is_empty() || self.foreground().next().is_some();
-        self.member.node.take(usize::MAX, is_busy, &mut self.staged);
+        self.node.take(usize::MAX, is_busy, &mut self.staged);
         match self.state {
             // In an outage, only a server that is out of memory has jobs queued.
             State::Disconnected { retry } if retry <= now || self.first_unsent().is_some() => {
@@ -204,11 +167,9 @@ impl<P: Protocol> Session<P> {
             State::Open { until } => until,
             State::Connecting | State::Ending => None,
         };
-        let rerouted = self.rerouted.front().map(|(time, ..)| *time);
         let tick = self.timer.schedule(now, self.deadline());
         let times = [
             state,
-            rerouted,
             tick,
             self.background_deadline(),
             self.left.deadline(),
@@ -222,17 +183,15 @@ impl<P: Protocol> Session<P> {
         match probed {
             Err(cause) => self.fail(&cause, now),
             // Checks would only time out again, and be charged both there and here.
-            Ok(slow)
-                if self.member.node.is_down() && slow.round_trip > self.member.node.timeout =>
-            {
-                self.fail(&Error::NoAnswer(self.member.node.timeout), now);
+            Ok(slow) if self.node.is_down() && slow.round_trip > self.network.timeout => {
+                self.fail(&Error::NoAnswer(self.network.timeout), now);
             }
             Ok(Probed { out_of_memory, .. }) => {
                 match &out_of_memory {
                     Some(cause) => self.begin_outage(cause, now),
-                    None => self.member.node.end_outage(now),
+                    None => self.node.end_outage(now),
                 }
-                self.member.node.outages.publish();
+                self.node.publish();
                 let until = out_of_memory.map(|_| now + retry_pause());
                 self.state = State::Open { until };
                 (self.is_first_foreground, self.is_first_background) = (true, true);
@@ -253,16 +212,15 @@ impl<P: Protocol> Session<P> {
         let Some(pipeline) = self.in_flight_on(id).and_then(VecDeque::pop_front) else {
             return;
         };
-        let node = &self.member.node;
+        let node = &self.node;
         if is_in_use {
             self.silent_since = now;
             if pipeline.is_late && node.slow_warning.allows(now) {
-                let (node, took, timeout) = (&node.name, now - pipeline.sent, node.timeout);
+                let (node, took, timeout) = (&node.name, now - pipeline.sent, self.network.timeout);
                 tracing::warn!(target: "ratelimit_redis", node, ?took, ?timeout, "Redis is slow, so some checks got the outage answer; raise the timeout, or move Redis closer");
             }
         }
-        node.outages.publish();
-        node.was_used.fetch_or(!pipeline.is_background(), Relaxed);
+        node.note_reply(!pipeline.is_background());
         // An error from a server that is being left says nothing of the next one.
         let is_open = is_in_use && matches!(self.state, State::Open { .. });
         let mut may_fail = is_open && !pipeline.is_background();
@@ -272,14 +230,14 @@ impl<P: Protocol> Session<P> {
             self.failing_since = None;
         }
         for (fault, jobs) in faults {
-            match &fault {
-                // Before the jobs fail, so that no caller sees the failure without the outage.
-                Fault::Outage(cause) if mem::take(&mut may_fail) => self.handle_error(cause, now),
-                Fault::CrossSlot => self.member.node.is_sharded.store(true, Relaxed),
-                _ => {}
+            // Before the jobs fail, so that no caller sees the failure without the outage.
+            if let Fault::Outage(cause) = &fault
+                && mem::take(&mut may_fail)
+            {
+                self.handle_error(cause, now);
             }
-            jobs.into_iter()
-                .for_each(|job| self.retry(job, &fault, now));
+            self.network
+                .retry(&self.node, fault, jobs, &self.timer, now);
         }
     }
 
@@ -300,11 +258,6 @@ impl<P: Protocol> Session<P> {
         self.state = State::Draining { until };
     }
 
-    /// Whether it has a connection, and that connection owes no reply.
-    pub(crate) fn is_drained(&self) -> bool {
-        self.is_connected() && self.in_flight.is_empty()
-    }
-
     pub(crate) fn is_connected(&self) -> bool {
         matches!(self.state, State::Open { .. } | State::Draining { .. })
     }
@@ -323,7 +276,7 @@ impl<P: Protocol> Session<P> {
     /// A lone job leaves at once. Behind a call in flight, jobs gather until they are worth a call,
     /// or until the next tick: on a slow network they need the rest of their time for the trip.
     fn next_pipeline(&mut self, now: Instant) -> Option<redis::Pipeline> {
-        let is_sharded = self.member.node.is_sharded.load(Relaxed);
+        let is_sharded = self.node.is_sharded.load(Relaxed);
         let pipeline = loop {
             let in_flight = self.foreground().count();
             let checks = self
@@ -333,10 +286,10 @@ impl<P: Protocol> Session<P> {
             let has_room = in_flight < MAX_IN_FLIGHT && checks < MAX_CHECKS_IN_FLIGHT;
             let is_urgent = in_flight == 0 || self.timer.has_ticked(now);
             let least = if is_urgent { 1 } else { MIN_BATCH };
-            if !self.is_direct && has_room && self.staged.len() < MIN_BATCH {
+            if has_room && self.staged.len() < MIN_BATCH {
                 let lacking = least.saturating_sub(self.staged.len());
                 let is_busy = in_flight > 0 || !self.staged.is_empty();
-                self.member.node.take(lacking, is_busy, &mut self.staged);
+                self.node.take(lacking, is_busy, &mut self.staged);
             }
             if !has_room || self.staged.len() < least {
                 break self.background_pipeline(is_sharded, now)?;
@@ -363,46 +316,18 @@ impl<P: Protocol> Session<P> {
     }
 
     fn background_pipeline(&mut self, is_sharded: bool, now: Instant) -> Option<Pipeline<P>> {
-        if self.is_direct {
-            return None;
-        }
-        let mut jobs = self.member.node.take_background();
+        let mut jobs = self.node.take_background();
         let pipeline = Pipeline::gather(&mut jobs, &self.network.protocol, is_sharded, now);
-        self.rerouted
-            .extend(jobs.into_iter().map(|job| (now, job, None)));
+        for job in jobs {
+            self.network.router.push_to(&self.node, job, now);
+        }
         pipeline
     }
 
-    /// Sends a job again if it certainly did not run, and else fails it.
-    fn retry(&mut self, mut job: Job<P::Request>, fault: &Fault, now: Instant) {
-        job.deadline = self.timer.extend(job.deadline);
-        let (mut time, mut to) = (now, None);
-        match fault {
-            Fault::Outage(cause) if cause.is_outage() => return job.fail(Failure::Unavailable),
-            Fault::Outage(_) => return job.fail(Failure::InDoubt),
-            Fault::Unassigned => return job.fail(Failure::Unavailable),
-            _ if job.is_overdue || job.deadline <= now => return job.fail(Failure::Unavailable),
-            Fault::NoScript => job.script_misses = job.script_misses.saturating_add(1),
-            Fault::CrossSlot | Fault::Resend => {}
-            Fault::Redirect(redirect) => {
-                job.redirects = job.redirects.saturating_add(1);
-                let must_pause = *redirect == Redirect::TryAgain || job.redirects > QUICK_REDIRECTS;
-                if must_pause && !self.is_direct {
-                    time += REDIRECT_PAUSE;
-                }
-                to = Some(redirect.clone());
-            }
+    fn put_back_staged(&mut self, now: Instant) {
+        for job in self.staged.drain(..) {
+            self.network.router.push_to(&self.node, job, now);
         }
-        let index = self.rerouted.partition_point(|(other, ..)| *other <= time);
-        self.rerouted.insert(index, (time, job, to));
-    }
-
-    fn pop_rerouted(
-        &mut self,
-        now: Instant,
-    ) -> Option<(Instant, Job<P::Request>, Option<Redirect>)> {
-        let (time, ..) = self.rerouted.front()?;
-        (*time <= now).then(|| self.rerouted.pop_front())?
     }
 
     /// Excuses any pause of this process, and returns the earliest deadline.
@@ -428,51 +353,33 @@ impl<P: Protocol> Session<P> {
             return;
         }
         let is_waiting = self.foreground().next().is_some();
-        let (silence, timeout) = (now - self.silent_since, self.member.node.timeout);
+        let (silence, timeout) = (now - self.silent_since, self.network.timeout);
         if silence >= timeout && !self.is_connected() {
-            self.begin_outage(&Error::NoConnection, now);
+            self.begin_outage(&Error::failed("no connection within the timeout"), now);
         } else if silence >= timeout && is_waiting {
             self.fail(&Error::NoAnswer(timeout), now);
         }
         // A flood must buy no quota, so a job that Redis was too busy for gets no outage answer.
         let is_answering = is_waiting && silence < timeout / 2;
-        let mut due: Vec<_> = drain_due(&mut self.staged, now).collect();
-        if !self.is_direct {
-            due.extend(self.member.node.take_due(now));
+        for job in drain_due(&mut self.staged, now).chain(self.node.take_due(now)) {
+            let failure = match is_answering && job.redirects == 0 {
+                true => Failure::Overloaded,
+                false => Failure::Unavailable,
+            };
+            job.fail(failure);
         }
-        for job in due {
-            let is_overloaded = is_answering && job.redirects == 0;
-            job.fail(if is_overloaded {
-                Failure::Overloaded
-            } else {
-                Failure::Unavailable
-            });
-        }
-        for pipeline in self
-            .in_flight
-            .iter_mut()
-            .filter(|sent| !sent.is_background())
-        {
-            pipeline.expire(now);
+        for pipeline in &mut self.in_flight {
+            if !pipeline.is_background() {
+                pipeline.expire(now);
+            }
         }
     }
 
-    /// Where a call has one hash tag, its error may be of that tag alone: of one server behind a
-    /// proxy, or of a key whose slot is moving. If no other call works either, the probe of a new
-    /// connection decides whether there is an outage.
+    /// If errors are excused and no call works, the probe of a new connection decides whether there
+    /// is an outage.
     fn handle_error(&mut self, cause: &Error, now: Instant) {
-        let node = &self.member.node;
-        let is_of_node = self.member.shard.is_some() && cause.is_outage();
-        if is_of_node || !node.is_sharded.load(Relaxed) || !cause.may_be_of_one_shard() {
-            return self.fail(cause, now);
-        }
-        if node.error_warning.allows(now) {
-            let (node, cause) = (&node.name, cause.to_string());
-            tracing::warn!(target: "ratelimit_redis", node, cause, "Redis fails the calls of some uids, so those get the outage answer; behind a proxy, look for a server that is down or full");
-        }
-        // A direct connection is left, so that the node's own session meets the next error.
-        if self.is_direct {
-            self.leave(now);
+        if !self.node.excuse_error(cause, now) {
+            self.fail(cause, now);
         } else if *self.failing_since.get_or_insert(now) + MAX_FAILING <= now {
             self.failing_since = None;
             self.handle_replaced(now);
@@ -480,34 +387,23 @@ impl<P: Protocol> Session<P> {
     }
 
     fn fail(&mut self, cause: &Error, now: Instant) {
-        if self.is_direct {
-            let (node, cause) = (&self.member.node.name, cause.to_string());
-            tracing::debug!(target: "ratelimit_redis", node, cause, "dropped a direct connection");
-        } else {
-            self.begin_outage(cause, now);
-        }
+        self.begin_outage(cause, now);
         self.leave(now);
     }
 
     fn begin_outage(&mut self, cause: &Error, now: Instant) {
-        self.member.node.begin_outage(cause, now);
+        self.node.begin_outage(cause, now);
         // The queue fails those that the outage stops.
-        self.rerouted
-            .extend(self.staged.drain(..).map(|job| (now, job, None)));
+        self.put_back_staged(now);
     }
 
     /// Stops sending on the newest connection.
     fn leave(&mut self, now: Instant) {
         self.left
             .add(self.connection, mem::take(&mut self.in_flight), now);
-        let must_pause =
-            self.member.node.is_down() && !matches!(self.state, State::Draining { .. });
+        let must_pause = self.node.is_down() && !matches!(self.state, State::Draining { .. });
         let retry = if must_pause { now + retry_pause() } else { now };
-        self.state = if self.is_direct {
-            State::Ending
-        } else {
-            State::Disconnected { retry }
-        };
+        self.state = State::Disconnected { retry };
     }
 
     /// The pipelines in flight that are not in the background.
@@ -518,10 +414,7 @@ impl<P: Protocol> Session<P> {
     /// When the next job to be sent was queued, and its deadline.
     fn first_unsent(&self) -> Option<(Instant, Instant)> {
         let staged = self.staged.front().map(|job| (job.queued, job.deadline));
-        if self.is_direct {
-            return staged;
-        }
-        let both = staged.into_iter().chain(self.member.node.first());
+        let both = staged.into_iter().chain(self.node.first());
         both.min_by_key(|(_, deadline)| *deadline)
     }
 
@@ -531,7 +424,7 @@ impl<P: Protocol> Session<P> {
         if self.foreground().next().is_none() {
             return unsent;
         }
-        let silence = self.silent_since + self.member.node.timeout;
+        let silence = self.silent_since + self.network.timeout;
         let sent = self.foreground().filter_map(|sent| sent.deadline);
         Some(sent.fold(unsent.map_or(silence, |due| due.min(silence)), Instant::min))
     }
@@ -541,7 +434,7 @@ impl<P: Protocol> Session<P> {
             .in_flight
             .front()
             .filter(|_| self.foreground().next().is_none())?;
-        Some(oldest.sent + self.member.node.timeout.max(MIN_CONNECT_TIMEOUT))
+        Some(oldest.sent + self.network.timeout.max(MIN_CONNECT_TIMEOUT))
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use redis::InfoDict;
 
 use crate::{
-    connection::Connection, error::Error, member::Member, network::Network, protocol::Protocol,
+    connection::Connection, error::Error, network::Network, node::Node, protocol::Protocol,
     url::Address,
 };
 
@@ -31,19 +31,15 @@ pub(crate) enum PolicyWatch {
 
 impl<P: Protocol> Network<P> {
     /// Logs, once for each node, that it evicts or that this cannot be known.
-    pub(crate) async fn log_eviction(&self, member: &Member<P::Request>, address: &Address) {
-        let mut watch = member.policy.lock().await;
+    pub(crate) async fn log_eviction(&self, node: &Node<P::Request>, address: &Address) {
+        let mut watch = node.policy.lock().await;
         match *watch {
             PolicyWatch::Logged => return,
             PolicyWatch::HarmlessAt(read) if read.elapsed() < MIN_INTERVAL => return,
             _ => {}
         }
         // A connection of its own, since a proxy may close one that sends INFO.
-        let connecting = async {
-            let login = self.connector.login().await?;
-            self.connector.to_node(address, &login).await
-        };
-        let Ok(mut connection) = connecting.await else {
+        let Ok(mut connection) = self.connector.to_node(address).await else {
             return;
         };
         *watch = match self.connector.in_time(eviction(&mut connection)).await {

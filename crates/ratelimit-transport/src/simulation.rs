@@ -5,17 +5,16 @@ use std::{sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use ratelimit_core::ConfigError;
 
+pub use crate::router::{HASH_SLOTS, SlotRange, hash_slot};
 pub use crate::session::{Action, ConnectionId, Probed, Session};
-#[cfg(feature = "cluster")]
-pub use crate::slot_map::{HASH_SLOTS, SlotRange, hash_slot};
-use crate::{Address, Network, Protocol, Runtime, member::NewMembers};
+use crate::{Address, Network, Protocol, Runtime, router::NewNodes, url::Location};
 
 /// A network with no thread and no sockets.
 #[expect(missing_debug_implementations, reason = "requests are not Debug")]
 pub struct Simulation<P: Protocol> {
     /// Takes the requests.
     pub network: Arc<Network<P>>,
-    members: NewMembers<P::Request>,
+    nodes: NewNodes<P::Request>,
 }
 
 impl<P: Protocol> Simulation<P> {
@@ -26,21 +25,23 @@ impl<P: Protocol> Simulation<P> {
         protocol: P,
         runtime: Arc<dyn Runtime>,
     ) -> Result<Self, ConfigError> {
-        let (network, members) = Network::new(url, timeout, None, protocol, runtime)?;
-        Ok(Self { network, members })
+        let (network, nodes) = Network::new(url, timeout, None, protocol, runtime)?;
+        Ok(Self { network, nodes })
     }
 
     /// The session of a node that has none yet.
     pub fn next_session(&mut self) -> Option<Session<P>> {
-        let (member, now) = (self.members.try_recv().ok()?, self.network.runtime.now());
-        Some(Session::new(self.network.clone(), member, now))
+        let (node, now) = (self.nodes.try_recv().ok()?, self.network.runtime.now());
+        Some(Session::new(self.network.clone(), node, now))
     }
 
-    /// Gives a Cluster its map of slots, as if a node had just been asked for it.
-    #[cfg(feature = "cluster")]
+    /// Gives a Cluster its map of slots, as if a node had just been asked for it. A lone server has none.
     pub fn install(&self, ranges: Vec<SlotRange>) {
-        if let crate::router::Router::Cluster(map) = &self.network.router {
-            map.install(ranges, self.network.runtime.now());
+        let Network {
+            router, runtime, ..
+        } = &*self.network;
+        if !matches!(router.first.location, Location::Server(_)) {
+            router.install(ranges, runtime.now());
         }
     }
 }
@@ -48,11 +49,11 @@ impl<P: Protocol> Simulation<P> {
 impl<P: Protocol> Session<P> {
     /// The node's address, if it is a shard of a Cluster.
     pub fn shard(&self) -> Option<&Address> {
-        self.member.shard.as_ref()
+        self.node.shard()
     }
 
     /// Whether a caller has asked for a poll since this was last called.
     pub fn take_wake_up(&self) -> bool {
-        self.member.node.wake.notified().now_or_never().is_some()
+        self.node.wake.notified().now_or_never().is_some()
     }
 }

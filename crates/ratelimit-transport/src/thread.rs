@@ -11,7 +11,7 @@ use ratelimit_core::{ConfigError, internal::config_error};
 use tokio::{runtime, sync::oneshot};
 
 use crate::{
-    credentials::CredentialSource, driver, member::NewMembers, network::Network, protocol::Protocol,
+    credentials::CredentialSource, driver, network::Network, protocol::Protocol, router::NewNodes,
 };
 
 /// Dropping it ends the thread, once the queues are empty.
@@ -29,42 +29,48 @@ impl Thread {
         protocol: P,
     ) -> Result<(Self, Arc<Network<P>>), ConfigError> {
         let (report, started) = mpsc::channel();
-        let (running, stopped) = oneshot::channel();
-        let url = url.to_owned();
-        let run = move || {
-            // It is made here, because a runtime cannot be dropped inside the caller's.
-            let runtime = runtime::Builder::new_current_thread().enable_all().build();
-            let made = runtime.map_err(cannot_start).and_then(|runtime| {
-                let handle = Arc::new(runtime.handle().clone());
-                let made = Network::new(&url, timeout, credentials, protocol, handle)?;
-                Ok((made, runtime))
-            });
-            match made {
-                Ok(((network, members), runtime)) => {
-                    _ = report.send(Ok(network.clone()));
-                    runtime.spawn(supervise(network.clone(), members));
-                    runtime.block_on(async {
-                        _ = stopped.await;
-                        network.drain().await;
-                    });
-                }
-                Err(error) => _ = report.send(Err(error)),
+        let (alive, ended) = oneshot::channel::<()>();
+        // The runtime is made there, because it cannot be dropped inside the caller's.
+        let run = move || match runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => {
+                _ = report.send(Ok(runtime.handle().clone()));
+                _ = runtime.block_on(ended);
             }
+            Err(error) => _ = report.send(Err(error)),
         };
         let thread = thread::Builder::new().name("ratelimit-redis".into());
         thread.spawn(run).map_err(cannot_start)?;
-        let network = started.recv().map_err(cannot_start)??;
+        let runtime = started.recv().map_err(cannot_start)?;
+        let runtime = Arc::new(runtime.map_err(cannot_start)?);
+        let (network, nodes) = Network::new(url, timeout, credentials, protocol, runtime.clone())?;
+        runtime.spawn(supervise(network.clone(), nodes));
+
+        let ((running, stopped), own) = (oneshot::channel(), network.clone());
+        runtime.spawn(async move {
+            _ = stopped.await;
+            own.drain().await;
+            drop(alive);
+        });
         Ok((Self { _running: running }, network))
     }
 }
 
-async fn supervise<P: Protocol>(network: Arc<Network<P>>, mut members: NewMembers<P::Request>) {
+async fn supervise<P: Protocol>(network: Arc<Network<P>>, mut nodes: NewNodes<P::Request>) {
     let drive_each = async {
-        while let Some(member) = members.recv().await {
-            tokio::spawn(driver::run(network.clone(), member));
+        while let Some(node) = nodes.recv().await {
+            tokio::spawn(driver::run(network.clone(), node));
         }
     };
-    tokio::join!(network.follow(), drive_each);
+    let follow_topology = async {
+        match &network.router.first.location {
+            #[cfg(feature = "cluster")]
+            crate::url::Location::Cluster(_) => network.router.follow(&network.connector).await,
+            #[cfg(feature = "sentinel")]
+            crate::url::Location::Sentinel(all) => all.follow(&network.connector).await,
+            _ => {}
+        }
+    };
+    tokio::join!(follow_topology, drive_each);
 }
 
 fn cannot_start(cause: impl std::fmt::Display) -> ConfigError {

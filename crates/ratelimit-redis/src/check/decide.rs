@@ -79,7 +79,9 @@ impl Checker {
     /// Looks at an attempt's answer: a refusal may be waited out, or count toward a ban.
     #[inline]
     pub(super) fn review(self: &Arc<Self>, record: &mut Record) -> Next {
-        if (record.waiter.as_mut()).is_some_and(|waiter| waiter.queue_after(&record.usages, &self.clock)) {
+        if (record.waiter.as_mut())
+            .is_some_and(|waiter| waiter.queue_after(&record.usages, &self.clock))
+        {
             return Next::WaitForTurn;
         }
         self.strike(record)

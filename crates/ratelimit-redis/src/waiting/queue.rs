@@ -89,7 +89,8 @@ impl Queue {
         self.entries.insert(number, entry);
         self.review(number, now);
         if is_full && self.entries.contains_key(&number) {
-            let is_doubtful = |entry: &Entry| entry.prospect == Prospect::Doubtful && !entry.is_sent;
+            let is_doubtful =
+                |entry: &Entry| entry.prospect == Prospect::Doubtful && !entry.is_sent;
             let last = self.entries.iter().rfind(|(_, entry)| is_doubtful(entry));
             self.turn_away(last.map_or(number, |(last, _)| *last), now);
         }
@@ -169,7 +170,10 @@ impl Queue {
         }
         let deadlines = self.entries.values().map(|entry| entry.deadline);
         let turns = self.booked.iter().map(|booked| booked.turn);
-        deadlines.chain(turns).chain(self.timer().map(|(_, time)| time)).min()
+        deadlines
+            .chain(turns)
+            .chain(self.timer().map(|(_, time)| time))
+            .min()
     }
 
     pub(crate) fn step(&mut self, number: u64, now: Micros) -> Step {
@@ -264,7 +268,14 @@ impl Queue {
     }
 
     /// Keeps a check's answer until its turn, and until those before it have left.
-    fn book(&mut self, number: u64, entry: Entry, mut usages: Unclaimed, sent: Micros, now: Micros) {
+    fn book(
+        &mut self,
+        number: u64,
+        entry: Entry,
+        mut usages: Unclaimed,
+        sent: Micros,
+        now: Micros,
+    ) {
         let early = usages.usages.iter_mut().map(advance_to_turn).max();
         let last = self.booked.back().map_or(0, |last| last.turn);
         self.booked.push_back(Booked {

@@ -166,7 +166,9 @@ fn a_server_busy_with_a_script_is_an_outage() {
 #[test]
 fn a_loading_server_is_an_outage() {
     // Replaying this log takes some ten seconds.
-    let redis = Redis::with_args(&["--appendonly", "yes", "--key-load-delay", "250"]);
+    let slow = ["--appendonly", "yes", "--key-load-delay", "250"];
+    // A sync that is under way would hold writes back from the log, and the restart lose them.
+    let redis = Redis::with_args(&[&slow[..], &["--appendfsync", "no"]].concat());
     let script = "for _ = 1, 30000 do redis.call('INCR', 'filler') end";
     let fill = redis::cmd("EVAL").arg(script).arg(0).take();
     fill.exec(&mut redis.connection()).unwrap();

@@ -19,7 +19,7 @@ use tokio_rustls::{
 };
 
 use self::verifier::{Trust, Verifier};
-use crate::url::{Options, Url};
+use crate::url::{Address, Options, Url};
 
 pub(crate) struct Tls {
     /// Trusts no server. Each connection adds a verifier of its own.
@@ -38,10 +38,14 @@ impl Tls {
                  to verify a self-signed certificate, give it as tls_ca"
             );
         }
+        let name = |address: &Address| match address {
+            Address::Tcp { host, .. } => server_name(host).ok(),
+            Address::Unix(_) => None,
+        };
         Ok(Self {
             config,
             trust: Arc::new(trust),
-            url_hosts: url.hosts().flat_map(server_name).collect(),
+            url_hosts: url.location.addresses().iter().filter_map(name).collect(),
         })
     }
 

@@ -4,8 +4,6 @@
 //! since the `ratelimit` command hides those.
 
 mod options;
-#[cfg(test)]
-mod tests;
 
 use std::{fmt, path::PathBuf};
 
@@ -34,39 +32,36 @@ pub enum Address {
     Unix(PathBuf),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Topology {
-    Standalone(Address),
+/// Where a node is found.
+#[derive(Debug)]
+pub(crate) enum Location {
+    Server(Address),
+    /// A primary that a Cluster has announced.
+    Shard(Address),
+    /// The seeds. This node only holds jobs until the first map, and never connects.
     #[cfg(feature = "cluster")]
     Cluster(Vec<Address>),
     #[cfg(feature = "sentinel")]
-    Sentinel {
-        sentinels: Vec<Address>,
-        name: String,
-    },
+    Sentinel(crate::sentinel::Sentinels),
 }
 
 #[derive(Debug)]
 pub(crate) struct Url {
-    pub(crate) topology: Topology,
+    pub(crate) location: Location,
     pub(crate) options: Options,
 }
 
-#[cfg(feature = "tls")]
-impl Url {
-    /// The hosts that the URL lists.
-    pub(crate) fn hosts(&self) -> impl Iterator<Item = &str> {
-        let addresses = match &self.topology {
-            Topology::Standalone(address) => std::slice::from_ref(address),
+#[cfg(any(feature = "cluster", feature = "tls"))]
+impl Location {
+    /// Those that the URL lists.
+    pub(crate) fn addresses(&self) -> &[Address] {
+        match self {
+            Self::Server(address) | Self::Shard(address) => std::slice::from_ref(address),
             #[cfg(feature = "cluster")]
-            Topology::Cluster(seeds) => seeds,
+            Self::Cluster(seeds) => seeds,
             #[cfg(feature = "sentinel")]
-            Topology::Sentinel { sentinels, .. } => sentinels,
-        };
-        addresses.iter().filter_map(|address| match address {
-            Address::Tcp { host, .. } => Some(host.as_str()),
-            Address::Unix(_) => None,
-        })
+            Self::Sentinel(sentinels) => &sentinels.addresses,
+        }
     }
 }
 
@@ -167,20 +162,20 @@ fn parse_parts(
     let mut options = Options::new(Credentials::new(decode(user)?, decode(password)?), is_tls);
 
     let mut database = path.trim_matches('/');
-    let topology = match kind {
+    let location = match kind {
         "" if hosts.contains(',') => {
             return Err("lists several hosts; use redis+cluster:// or redis+sentinel://".into());
         }
-        "" => Topology::Standalone(address(hosts, 6379)?),
+        "" => Location::Server(address(hosts, 6379)?),
         "unix" if !hosts.is_empty() || database.is_empty() => {
             return Err("needs the socket's whole path, as in redis+unix:///run/redis.sock".into());
         }
         "unix" => {
             database = "";
-            Topology::Standalone(Address::Unix(decode(path)?.into()))
+            Location::Server(Address::Unix(decode(path)?.into()))
         }
         #[cfg(feature = "cluster")]
-        "cluster" => Topology::Cluster(addresses(hosts, 6379)?),
+        "cluster" => Location::Cluster(addresses(hosts, 6379)?),
         #[cfg(feature = "sentinel")]
         "sentinel" => {
             let name;
@@ -188,10 +183,8 @@ fn parse_parts(
             if name.is_empty() {
                 return Err("names no primary; write redis+sentinel://host:26379/NAME".into());
             }
-            Topology::Sentinel {
-                sentinels: addresses(hosts, 26379)?,
-                name: decode(name)?,
-            }
+            let (addresses, name) = (addresses(hosts, 26379)?, decode(name)?);
+            Location::Sentinel(crate::sentinel::Sentinels::new(addresses, name))
         }
         _ if matches!(kind, "cluster" | "sentinel") => {
             return Err(format!(
@@ -212,7 +205,7 @@ fn parse_parts(
     if options.is_tls && !cfg!(feature = "tls") {
         return Err("asks for TLS, which needs the cargo feature \"tls\"; turn it on".into());
     }
-    Ok(Url { topology, options })
+    Ok(Url { location, options })
 }
 
 #[cfg(any(feature = "cluster", feature = "sentinel"))]

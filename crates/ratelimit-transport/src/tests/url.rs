@@ -1,4 +1,6 @@
-use super::*;
+use ratelimit_core::ConfigError;
+
+use crate::url::{Location, Url, parse};
 
 #[test]
 fn each_part_is_read() {
@@ -16,8 +18,8 @@ fn each_part_is_read() {
         ("redis://a?pass=p#insecure", "a:6379", "", "p#insecure", 0),
     ];
     for (text, address, user, password, database) in rows {
-        let Url { topology, options } = parse(text).unwrap();
-        assert!(matches!(topology, Topology::Standalone(at) if at.to_string() == address));
+        let Url { location, options } = parse(text).unwrap();
+        assert!(matches!(location, Location::Server(at) if at.to_string() == address));
         assert_eq!(options.login.user, user, "{text}");
         assert_eq!(options.login.password, password, "{text}");
         assert_eq!(options.database, database, "{text}");
@@ -44,7 +46,10 @@ fn verification_is_off_only_when_the_url_says_so() {
     ];
     for (text, is_off) in rows {
         let url = parse(text).unwrap();
-        assert!(url.hosts().eq(["a"]), "{text}");
+        assert!(
+            matches!(url.location.addresses(), [crate::Address::Tcp { host, .. }] if host == "a"),
+            "{text}"
+        );
         assert!(url.options.is_tls, "{text}");
         assert_eq!(url.options.skips_verification, is_off, "{text}");
     }
