@@ -1,14 +1,17 @@
 //! The command line.
 
-use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::{Parser, builder::PossibleValuesParser};
+use clap::{Parser, builder::PossibleValuesParser, value_parser};
 
-use crate::{contender::Contender, scenario, studies};
+use crate::{scenarios, stats::Estimate};
 
-/// Measures this rate limiter beside its peers. Needs wrk, and a Redis server of version 7.2 or
-/// later: REDIS_SERVER names the binary when the one on PATH will not do.
+/// With fewer, an interval spans nearly all the rounds, and may be narrow by luck.
+const MIN_ROUNDS: u32 = 11;
+
+/// Measures this rate limiter beside its peers. Needs a Redis server of version 7.2 or later:
+/// REDIS_SERVER names the binary when the one on PATH will not do.
 #[derive(Debug, Parser)]
 #[command(bin_name = "tests/bench/run")]
 pub struct Options {
@@ -16,61 +19,44 @@ pub struct Options {
     #[arg(short, long, value_delimiter = ',', value_parser = scenario_names())]
     scenarios: Vec<String>,
 
-    /// Run only these contenders, separated by commas. An HTTP contender answers to its framework,
-    /// its middleware, or both, as in axum/token-bucket
-    #[arg(short, long, value_delimiter = ',')]
-    contenders: Vec<String>,
+    /// Add rounds until each interval is within this many percent of its median
+    #[arg(short, long, value_name = "PERCENT", default_value = "5", value_parser = value_parser!(u8).range(..100))]
+    pub within: u8,
 
-    /// Rounds, of which the median is reported
-    #[arg(short, long, default_value = "5")]
-    pub rounds: NonZeroUsize,
+    /// Stop after this many rounds, however wide the intervals are
+    #[arg(short = 'r', long, value_name = "ROUNDS", default_value = "45", value_parser = value_parser!(u32).range(i64::from(MIN_ROUNDS)..))]
+    pub max_rounds: u32,
 
-    /// Seconds for each contender in each round. wrk rounds them up to a whole number
-    #[arg(short = 't', long = "seconds", value_name = "SECONDS", default_value = "0.7", value_parser = seconds)]
+    /// Seconds for each contender in each round
+    #[arg(short = 't', long = "seconds", value_name = "SECONDS", default_value = "0.3", value_parser = seconds)]
     pub round: Duration,
-
-    /// Also draw the run as a bar chart in this file
-    #[arg(long, value_name = "FILE")]
-    pub svg: Option<PathBuf>,
 }
 
 impl Options {
-    pub fn from_command_line() -> Result<Self> {
-        let options = Self::parse();
-        let known: Vec<Contender> = scenario::all()
-            .into_iter()
-            .flat_map(|scenario| scenario.contenders().collect::<Vec<_>>())
-            .chain(studies::heavy_contenders())
-            .collect();
-        for name in &options.contenders {
-            ensure!(
-                known.iter().any(|contender| contender.answers_to(name)),
-                "no contender is called {name:?}; choose from {:?}",
-                known
-                    .iter()
-                    .map(Contender::to_string)
-                    .collect::<BTreeSet<_>>(),
-            );
+    pub fn wants(&self, scenario: &str) -> bool {
+        self.scenarios.is_empty() || self.scenarios.iter().any(|wanted| wanted == scenario)
+    }
+
+    /// A note for the reader if `rounds` that gave `estimates` are enough, or nothing if they are not.
+    pub fn stop_after(&self, rounds: u32, estimates: &[Estimate]) -> Option<String> {
+        let within = self.within;
+        let share = f64::from(within) / 100.0;
+        if rounds >= MIN_ROUNDS && estimates.iter().all(|estimate| estimate.is_within(share)) {
+            Some(format!(
+                "{rounds} rounds brought the intervals within {within}%."
+            ))
+        } else if rounds >= self.max_rounds {
+            Some(format!(
+                "At the cap of {rounds} rounds, not every interval was within {within}%."
+            ))
+        } else {
+            None
         }
-        Ok(options)
-    }
-
-    pub fn wants_scenario(&self, name: &str) -> bool {
-        self.scenarios.is_empty() || self.scenarios.iter().any(|wanted| wanted == name)
-    }
-
-    pub fn wants(&self, contender: Contender) -> bool {
-        self.contenders.is_empty()
-            || self
-                .contenders
-                .iter()
-                .any(|name| contender.answers_to(name))
     }
 }
 
 fn scenario_names() -> PossibleValuesParser {
-    let races = scenario::all().into_iter().map(|scenario| scenario.name);
-    PossibleValuesParser::new(races.chain(studies::ALL.map(|study| study.name)))
+    PossibleValuesParser::new(scenarios::ALL.map(|scenario| scenario.name))
 }
 
 fn seconds(text: &str) -> Result<Duration> {

@@ -1,37 +1,56 @@
 //! The output, in Markdown.
 
-mod chart;
 mod table;
 
 use std::{fmt, fs, thread};
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 
-pub use self::{chart::chart, table::Table};
+pub use self::table::Table;
 use crate::{
+    contender::Contender,
     options::Options,
-    race::{Race, Round},
-    stats,
-    store::{Store, Topology},
-    targets::Target,
+    stats::{Bound, Estimate, Verdict},
+    store::Store,
 };
 
 /// What is gathered over the run and printed at its end.
 #[derive(Debug, Default)]
 pub struct Findings {
-    pub targets: Vec<Target>,
+    /// The one that is running.
+    pub scenario: &'static str,
+    targets: Vec<[String; 6]>,
     failures: Vec<String>,
 }
 
 impl Findings {
-    /// Records a failure instead of passing it on, so that the rest of a long run is not lost.
-    pub fn keep<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
-        outcome
-            .inspect_err(|error| {
-                eprintln!("{what}: FAILED: {error:#}");
-                self.failures.push(format!("{what}: {error:#}"));
-            })
-            .ok()
+    /// Records a measured figure beside what it should be.
+    pub fn target(
+        &mut self,
+        contender: Contender,
+        measure: &str,
+        measured: Estimate,
+        bound: Bound,
+    ) {
+        let verdict = match measured.against(bound) {
+            Verdict::Met => "met",
+            Verdict::Missed => "**missed**",
+            Verdict::Undecided => "undecided",
+        };
+        self.targets.push([
+            self.scenario.to_owned(),
+            contender.to_string(),
+            measure.to_owned(),
+            measured.to_string(),
+            bound.to_string(),
+            verdict.to_owned(),
+        ]);
+    }
+
+    /// Records a failure, so that the rest of a long run is not lost.
+    pub fn fail(&mut self, error: &Error) {
+        eprintln!("FAILED: {error:#}");
+        self.failures.push(format!("{}: {error:#}", self.scenario));
     }
 
     pub fn is_complete(&self) -> bool {
@@ -44,20 +63,10 @@ impl fmt::Display for Findings {
         if !self.targets.is_empty() {
             let mut table = Table::new(
                 &["scenario", "contender", "measure"],
-                &["measured", "over the rounds", "target", "result"],
+                &["measured", "target", "result"],
             );
             for target in &self.targets {
-                table.row([
-                    target.scenario.to_owned(),
-                    target.contender.to_string(),
-                    target.measure.clone(),
-                    figure(target.measured),
-                    target.spread.map_or_else(String::new, |(least, most)| {
-                        format!("{} to {}", figure(least), figure(most))
-                    }),
-                    target.bound.to_string(),
-                    if target.is_met() { "met" } else { "**missed**" }.to_owned(),
-                ]);
+                table.row(target.clone());
             }
             writeln!(f, "### Targets\n\n{table}")?;
         }
@@ -71,7 +80,28 @@ impl fmt::Display for Findings {
     }
 }
 
-/// The machine, the server and the length of the run.
+impl fmt::Display for Estimate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&figure(self.value))?;
+        if self.low < self.high {
+            write!(f, " ({}–{})", figure(self.low), figure(self.high))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::AtLeast(least) => write!(f, "at least {}", figure(least)),
+            Self::AtMost(most) => write!(f, "at most {}", figure(most)),
+            Self::Between(least, most) if least == most => write!(f, "exactly {}", figure(least)),
+            Self::Between(least, most) => write!(f, "{} to {}", figure(least), figure(most)),
+        }
+    }
+}
+
+/// The machine, the server and how to read the figures.
 pub fn conditions(options: &Options) -> Result<String> {
     let cores = thread::available_parallelism()?;
     let cpu_info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -80,47 +110,11 @@ pub fn conditions(options: &Options) -> Result<String> {
         .find_map(|line| line.strip_prefix("model name")?.split_once(':'))
         .map_or(std::env::consts::ARCH, |(_, model)| model.trim());
     Ok(format!(
-        "{} and its clients share {cores} cores ({model}). Medians of {} rounds of {} s.",
-        Store::start(Topology::Standalone).version()?,
-        options.rounds,
+        "{} and its clients share {cores} cores ({model}). Rounds last {} s. \
+         In brackets is the 95% confidence interval of a median or a percentile.",
+        Store::start().version()?,
         options.round.as_secs_f64(),
     ))
-}
-
-pub fn race(race: &Race) -> String {
-    let mut table = Table::new(
-        &["contender"],
-        &[
-            "decisions/s",
-            "slowest round",
-            "fastest round",
-            "p50 µs",
-            "p99 µs",
-            "Redis CPU µs/decision",
-            "Redis calls/1,000",
-            "Redis writes/decision",
-        ],
-    );
-    for standing in &race.standings {
-        let rates = || standing.rounds.iter().map(Round::rate);
-        table.row([
-            standing.contender.to_string(),
-            whole(standing.rate()),
-            whole(stats::quantile(rates(), 0.0)),
-            whole(stats::quantile(rates(), 1.0)),
-            figure(standing.p50_micros()),
-            figure(standing.p99_micros()),
-            figure(
-                standing.median(|round| round.redis.cpu_micros / round.sample.decisions() as f64),
-            ),
-            figure(standing.calls_per_thousand()),
-            figure(standing.writes_per_decision()),
-        ]);
-    }
-    for note in &race.notes {
-        table.note(note);
-    }
-    table.under(race.scenario.name, race.scenario.title)
 }
 
 /// A whole number with thousands separators.

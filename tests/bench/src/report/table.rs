@@ -27,14 +27,6 @@ impl Table {
     pub fn note(&mut self, note: impl Into<String>) {
         self.notes.push(note.into());
     }
-
-    /// The table as a section, or nothing if it has no rows.
-    pub fn under(&self, name: &str, title: &str) -> String {
-        if self.rows.len() == 1 {
-            return String::new();
-        }
-        format!("### {title} (`{name}`)\n\n{self}")
-    }
 }
 
 impl fmt::Display for Table {

@@ -9,19 +9,16 @@ use anyhow::{Result, ensure};
 use ratelimit_redis::{Limit, Limiter, Quota};
 use tokio::runtime::Builder;
 
-use super::Study;
+use super::Scenario;
 use crate::{
+    contender::{LOG, PERIOD, UNREACHABLE, ours},
     options::Options,
-    ours::{self, Variant},
     report::{Findings, Table, figure, whole},
-    scenario::LOG,
-    stats::median,
-    store::{Store, Topology},
-    subject::{PERIOD, UNREACHABLE},
-    targets::{Bound, Target},
+    stats::{Bound, Estimate},
+    store::{Store, Usage},
 };
 
-pub const STUDY: Study = Study {
+pub const SCENARIO: Scenario = Scenario {
     name: "log-depth",
     title: "Sliding log, short and long",
     run,
@@ -34,32 +31,19 @@ struct Log {
     limiter: Limiter,
     limit: Limit,
     store: Store,
-    /// The length of the log and the latency in µs at each timed check.
-    checks: Vec<(f64, f64)>,
+    /// The length of the log at the end of each round.
+    lengths: Vec<f64>,
     /// The mean time of a script call in each round.
     script_micros: Vec<f64>,
 }
 
 fn run(options: &Options, findings: &mut Findings) -> Result<Table> {
-    let mut table = Table::new(
-        &[],
-        &[
-            "entries",
-            "bytes/entry",
-            "entries while timed",
-            "script µs/check",
-            "p50 µs",
-        ],
-    );
-    if options.wants(LOG) {
-        // With one thread, no check has to wake another, which would only dilute the ratio.
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(measure(options, findings, &mut table))?;
-    }
-    Ok(table)
+    // With one thread, no check has to wake another.
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(measure(options, findings))
 }
 
-async fn measure(options: &Options, findings: &mut Findings, table: &mut Table) -> Result<()> {
+async fn measure(options: &Options, findings: &mut Findings) -> Result<Table> {
     let (mut short, mut long) = (Log::new().await?, Log::new().await?);
 
     // One request at a time, as requests in the same microsecond may share an entry.
@@ -78,71 +62,65 @@ async fn measure(options: &Options, findings: &mut Findings, table: &mut Table) 
     short.set_period(pace * SHORT);
     long.set_period(pace * LONG);
 
-    for _ in 0..options.rounds.get() {
+    let mut ratios = Vec::new();
+    let (ratio, note) = loop {
         let before = [short.store.usage()?, long.store.usage()?];
         let started = Instant::now();
         while started.elapsed() < options.round {
-            short.timed_check().await?;
-            long.timed_check().await?;
+            short.check().await?;
+            long.check().await?;
         }
-        for (log, before) in [&mut short, &mut long].into_iter().zip(before) {
-            let usage = log.store.usage()?.since(before);
-            log.script_micros.push(usage.call_micros / usage.calls);
+        let short_micros = short.end_round(before[0]).await?;
+        ratios.push(long.end_round(before[1]).await? / short_micros);
+        let ratio = Estimate::median(ratios.iter().copied());
+        if let Some(note) = options.stop_after(ratios.len() as u32, &[ratio]) {
+            break (ratio, note);
         }
-    }
+    };
 
     // The worst case for one call: all of the long log has expired but its newest entries.
     long.set_period(Duration::from_millis(100));
     let before = long.store.usage()?;
     long.check().await?;
     let trim_micros = long.store.usage()?.since(before).call_micros;
+
+    let mut table = Table::new(
+        &[],
+        &[
+            "entries",
+            "bytes/entry",
+            "entries while timed",
+            "script µs/check",
+        ],
+    );
+    for (log, entries, bytes) in [(short, SHORT, short_bytes), (long, LONG, long_bytes)] {
+        let entries = whole(entries.into());
+        let measure = format!("bytes an entry, of {entries}");
+        findings.target(LOG, &measure, Estimate::exact(bytes), Bound::AtMost(20.0));
+        table.row([
+            entries,
+            figure(bytes),
+            whole(Estimate::median(log.lengths).value),
+            Estimate::median(log.script_micros).to_string(),
+        ]);
+    }
+    findings.target(LOG, "script time, long / short", ratio, Bound::AtMost(2.0));
+    table.note(note);
     table.note(format!(
         "One check that dropped nearly all of the long log took {} µs in Redis.",
         whole(trim_micros)
     ));
-
-    let mut target = |measure: String, measured, most| {
-        findings.targets.push(Target {
-            scenario: STUDY.name,
-            contender: LOG,
-            measure,
-            measured,
-            spread: None,
-            bound: Bound::AtMost(most),
-        });
-    };
-    for (log, entries, bytes) in [(&short, SHORT, short_bytes), (&long, LONG, long_bytes)] {
-        let entries = whole(entries.into());
-        target(format!("bytes an entry, of {entries}"), bytes, 20.0);
-        table.row([
-            entries,
-            figure(bytes),
-            whole(median(log.checks.iter().map(|&(length, _)| length))),
-            figure(log.script_time()),
-            figure(median(log.checks.iter().map(|&(_, latency)| latency))),
-        ]);
-    }
-    target(
-        "script time, long / short".to_owned(),
-        long.script_time() / short.script_time(),
-        2.0,
-    );
-    target(
-        "µs to drop the long log".to_owned(),
-        trim_micros,
-        super::script_time::MAX_CALL_MICROS,
-    );
-    Ok(())
+    Ok(table)
 }
 
 impl Log {
     async fn new() -> Result<Self> {
-        let store = Store::start(Topology::Standalone);
+        let store = Store::start();
         Ok(Self {
-            limiter: ours::limiter(Variant::Exact, &store.endpoint()).await?,
+            limiter: ours::limiter(&store.url()).await?,
             limit: limit(PERIOD),
             store,
-            checks: Vec::new(),
+            lengths: Vec::new(),
             script_micros: Vec::new(),
         })
     }
@@ -162,16 +140,13 @@ impl Log {
         Ok(u64::from(UNREACHABLE) - decision.usages()[0].remaining())
     }
 
-    async fn timed_check(&mut self) -> Result<()> {
-        let started = Instant::now();
-        let length = self.check().await?;
-        self.checks
-            .push((length as f64, started.elapsed().as_secs_f64() * 1e6));
-        Ok(())
-    }
-
-    fn script_time(&self) -> f64 {
-        median(self.script_micros.iter().copied())
+    /// Notes the round that began at `before`, and returns the mean time of its script calls.
+    async fn end_round(&mut self, before: Usage) -> Result<f64> {
+        self.lengths.push(self.check().await? as f64);
+        let usage = self.store.usage()?.since(before);
+        let micros = usage.call_micros / usage.calls;
+        self.script_micros.push(micros);
+        Ok(micros)
     }
 }
 
