@@ -1,4 +1,6 @@
 mod client;
+#[path = "../../../crates/ratelimit-http/tests/rules/direct.rs"]
+mod direct;
 mod grpc;
 mod in_process;
 mod process;
@@ -8,11 +10,12 @@ mod stack;
 use std::time::{Duration, Instant};
 
 pub(crate) use client::{Client, Request};
+pub(crate) use direct::direct;
 pub(crate) use grpc::GrpcClient;
 pub(crate) use in_process::{App, serve_actix, serve_axum};
 pub(crate) use process::Process;
 pub(crate) use reply::Reply;
-pub(crate) use stack::{Backend, Framework, Server, Stack, direct};
+pub(crate) use stack::{Backend, Framework, Server, Stack};
 
 /// How long a test waits for something that should happen, however loaded the machine is.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);

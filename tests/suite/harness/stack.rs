@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use test_servers::{Redis, complete_policy};
 use tower_ratelimit_redis::{Gate, Limiter, LimiterBuilder, Policy};
 
-use super::{App, PATIENCE, Process};
+use super::{App, PATIENCE, Process, direct};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Framework {
@@ -115,16 +115,6 @@ impl Stack {
     /// Serves rules that were built in code, from this process.
     pub(crate) fn app(&self, policy: impl Into<Policy>) -> App {
         App::start(self.framework, self.gate(policy))
-    }
-}
-
-/// The policy for a server with no proxy, unless it says that there is one.
-pub(crate) fn direct(policy: impl Into<Policy>) -> Policy {
-    let policy = policy.into();
-    if policy.settings().sees_addresses() {
-        policy
-    } else {
-        policy.trusted_hops(0)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The policy file: what it can say, its mistakes, and reloading it.
 
+#[path = "../rules/direct.rs"]
+mod direct;
 mod mistakes;
 mod reload;
 mod spellings;
@@ -15,22 +17,15 @@ use ratelimit_http::{
     internal::{HeaderValues, RequestView, admit},
 };
 
+use crate::direct::direct;
+
 /// A policy of one rule, `api`, whose third line is the first of `settings`.
 fn rule(settings: &str) -> String {
     format!("[[rule]]\nname = \"api\"\n{settings}\n")
 }
 
 fn gate(text: &str) -> Gate {
-    Gate::new(Limiter::memory(), direct(text.parse().unwrap())).unwrap()
-}
-
-/// The policy for a server with no proxy, unless it says that there is one.
-fn direct(policy: Policy) -> Policy {
-    if policy.settings().sees_addresses() {
-        policy
-    } else {
-        policy.trusted_hops(0)
-    }
+    Gate::new(Limiter::memory(), direct(text.parse::<Policy>().unwrap())).unwrap()
 }
 
 #[derive(Default)]

@@ -5,6 +5,7 @@ mod by_name;
 mod changes;
 mod client_ip;
 mod conditions;
+mod direct;
 mod headers;
 mod log;
 mod mistakes;

@@ -13,6 +13,8 @@ use ratelimit_http::{
     },
 };
 
+pub(crate) use crate::direct::direct;
+
 pub(crate) const MINUTE: Duration = Duration::from_secs(60);
 
 pub(crate) fn window(count: u64) -> Quota {
@@ -32,16 +34,6 @@ pub(crate) fn gate_and_clock(policy: impl Into<Policy>) -> (Gate, ManualClock) {
     let clock = ManualClock::new();
     let limiter = Limiter::builder().clock(clock.clone()).memory().unwrap();
     (Gate::new(limiter, direct(policy)).unwrap(), clock)
-}
-
-/// The policy for a server with no proxy, unless it says that there is one.
-pub(crate) fn direct(policy: impl Into<Policy>) -> Policy {
-    let policy = policy.into();
-    if policy.settings().sees_addresses() {
-        policy
-    } else {
-        policy.trusted_hops(0)
-    }
 }
 
 #[derive(Clone)]
