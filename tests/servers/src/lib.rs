@@ -13,6 +13,7 @@ mod policy;
 mod port;
 mod process;
 mod proxy;
+mod roster;
 mod security;
 mod sentinel;
 mod server;

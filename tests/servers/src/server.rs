@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use crate::binary::server_binary;
 use crate::port::Port;
 use crate::process::Process;
+use crate::roster::note_test;
 use crate::security::{self, Security};
 use crate::wait::{PATIENCE, wait_until};
 
@@ -42,6 +43,7 @@ impl Redis {
     }
 
     pub(crate) fn configured(security: &Security, config: &str, args: &[&str]) -> Self {
+        note_test();
         let mut log = String::new();
         // A program that knows nothing of our claim can still take the port first.
         for _ in 0..5 {

@@ -24,10 +24,13 @@ const SECOND: Micros = 1_000_000;
 fn for_each_seed(seeds: u64, schedule: impl Fn(u64) + Sync) {
     let seeds = std::env::var("SIM_SEEDS").map_or(seeds, |seeds| seeds.parse().unwrap());
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let test = std::thread::current().name().unwrap().to_owned();
     std::thread::scope(|scope| {
         for first in 0..threads as u64 {
             let schedule = &schedule;
-            scope.spawn(move || (first..seeds).step_by(threads).for_each(schedule));
+            let run = move || (first..seeds).step_by(threads).for_each(schedule);
+            let thread = std::thread::Builder::new().name(test.clone());
+            thread.spawn_scoped(scope, run).unwrap();
         }
     });
 }
