@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::rig::*;
-use crate::{Ban, CalendarUnit, Limit, Quota};
+use crate::{Ban, CalendarUnit, Check, Limit, Quota};
 
 /// The same bucket on the script's short way, and on its long way.
 fn both_ways(quota: Quota) -> [Limit; 2] {
@@ -159,6 +159,22 @@ async fn only_a_counter_that_has_met_two_quotas_has_a_second_key() {
     assert_eq!(second_keys(), 1);
     limiter.reset(&new, UID).await.unwrap();
     assert_eq!(second_keys(), 0);
+}
+
+/// Before Redis 7.2, such a key is still there but has no time left.
+#[tokio::test]
+async fn a_key_that_ends_during_a_call_is_not_taken_for_another_quotas() {
+    let server = test_servers::Redis::start();
+    let limiter = settings().redis(server.url()).unwrap();
+    let api = limit(Quota::per_second(2_000).burst(1_000_000));
+    let uids: Vec<_> = (0..4_000).map(|uid| uid.to_string()).collect();
+    // Some keys end in each millisecond of two seconds. The script reads the earliest last.
+    let costs = (1..=4_000).rev();
+    let staggered = (uids.iter().zip(costs)).map(|(uid, cost)| Check::new(&api, uid).cost(cost));
+    assert!(limiter.check_all(staggered).await.unwrap().is_allowed());
+    let lasting = uids.iter().map(|uid| Check::new(&api, uid).cost(500_000));
+    assert!(limiter.check_all(lasting).await.unwrap().is_allowed());
+    assert_eq!(server.query::<Vec<String>>("KEYS *:?2").len(), 0);
 }
 
 #[tokio::test]

@@ -17,6 +17,8 @@ local function is_own(key, whole, margin)
     if left < 0 then return false end
     expiry = clock + left
     if whole and expiry == whole + margin then return true, expiry end
+    -- It has ended since the script began, and no longer tells when.
+    if left == 0 and (not whole or whole + margin <= clock) then return true, expiry end
     local before, time = clock, call('TIME')
     clock = time[1] * 1000 + math.floor(time[2] / 1000)
     if clock == before then break end
