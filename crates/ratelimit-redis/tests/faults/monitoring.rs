@@ -283,8 +283,8 @@ fn what_another_version_has_published_is_counted_and_left_out() {
         "ZADD KEY:processes 9000000000000 cfc59fd1546cac65",
         "SET KEY:process:cfc59fd1546cac65 version=0.1.0&host=vm&pid=6363&started=1798678169545653&policy=340e",
         "SET KEY:policy:340e trusted_hops=0",
-        "ZADD KEY:top 9000000000000 cfc59fd1546cac65:0",
-        "SET KEY:top:cfc59fd1546cac65:0 rule",
+        "ZADD KEY:traffic 9000000000000 cfc59fd1546cac65:0",
+        "SET KEY:traffic:cfc59fd1546cac65:0 rule",
     ] {
         redis.run(&command.replace("KEY", "ratelimit:1:{fleet}"));
     }

@@ -4,8 +4,8 @@
 //! |---|---|
 //! | `process:ID` | A process's document. The sync's `processes` says which are alive |
 //! | `policy:ID` | A policy's document, shared by the processes that have it |
-//! | `traffic:ID` | One process's busiest and most refused uids in one period, as a hash by rule |
-//! | `traffic` | The ids of those periods, by the millisecond at which each expires |
+//! | `top:ID` | One process's busiest and most refused uids in one period, as a hash by rule |
+//! | `top` | The ids of those periods, by the millisecond at which each expires |
 //!
 //! All documents are JSON. A reader skips the fields that it does not know, and leaves out a document
 //! or a rule that it cannot read.
@@ -30,8 +30,8 @@ pub use self::{
 pub(crate) use self::{publisher::Published, recorder::Recording, top::read_top};
 use crate::store::redis::{Redis, ScriptError};
 
-/// It is not `top`, where version 0.1 publishes in another form.
-const TRAFFIC: &str = "traffic";
+/// It is not `traffic`, where version 0.1 publishes in another form.
+const TRAFFIC: &str = "top";
 
 /// Few enough that one round does not hold up the fleet's checks.
 const KEYS_AT_ONCE: usize = 16;
