@@ -155,34 +155,34 @@ fn measure_the_commands_of_an_idle_process() {
 }
 
 #[test]
-#[ignore = "a measurement, which starts a thousand limiters"]
-fn measure_the_cost_of_a_thousand_processes_syncing() {
+#[ignore = "a measurement, which takes half a minute"]
+fn measure_the_cost_of_a_hundred_processes_syncing() {
     let redis = Redis::start();
-    let _fleet = a_thousand(&patient(), &redis);
-    wait_until("all are counted", || counted(&redis) == Some(1_000));
-    eprintln!("1,000 idle processes take {}", load(&redis));
-    assert_eq!(counted(&redis), Some(1_000));
+    let _fleet = a_hundred(&patient(), &redis);
+    wait_until("all are counted", || counted(&redis) == Some(100));
+    eprintln!("100 idle processes take {}", load(&redis));
+    assert_eq!(counted(&redis), Some(100));
 }
 
-/// The cost is the difference of the two figures. They hold if there were 90,000 and 30,000 calls.
+/// The cost is the difference of the two figures. They hold if there were 9,000 and 3,000 calls.
 #[test]
-#[ignore = "a measurement, which starts a thousand limiters and needs a release build"]
-fn measure_the_cost_of_a_thousand_busy_processes_publishing() {
+#[ignore = "a measurement, which takes a minute"]
+fn measure_the_cost_of_a_hundred_busy_processes_publishing() {
     for interval in [Some(Duration::from_secs(1)), None] {
         let redis = Redis::start();
-        let fleet = a_thousand(&patient().sync_interval(interval), &redis);
+        let fleet = a_hundred(&patient().sync_interval(interval).instances(100), &redis);
         let load = load_with_checks(&redis, &fleet);
-        eprintln!("with a sync of {interval:?}, 1,000 busy processes take {load}");
+        eprintln!("with a sync of {interval:?}, 100 busy processes take {load}");
     }
 }
 
-fn a_thousand(builder: &LimiterBuilder, redis: &Redis) -> Vec<Limiter> {
+fn a_hundred(builder: &LimiterBuilder, redis: &Redis) -> Vec<Limiter> {
     let join = |_| {
         // Real processes do not start in step.
-        thread::sleep(Duration::from_millis(2));
+        thread::sleep(Duration::from_millis(10));
         builder.clone().redis(redis.url()).unwrap()
     };
-    (0..1_000).map(join).collect()
+    (0..100).map(join).collect()
 }
 
 /// Each process checks four of 128 uids a second, so it has a longer list to publish at each sync.
