@@ -2,7 +2,7 @@
 
 use ratelimit_http::{
     Algorithm, Limiter, Quota,
-    internal::{Internals, RuleSettings, check_policy, describe_span, excess},
+    internal::{Internals, RuleSettings, check_policy, describe_span},
 };
 use serde_json::json;
 
@@ -130,7 +130,7 @@ fn with_most(row: Row, rule: &RuleSettings, quota: Option<&Quota>) -> Row {
         return row.json("most", ()).json("excess", 0);
     };
     // How much more than the quota, or a bucket's burst, the tolerance lets the fleet admit.
-    let excess = (rule.options.tolerance).map_or(0, |percent| excess(quota, percent).unwrap_or(0));
+    let excess = rule.options.excess(quota);
     let (count, lent, burst) = (quota.count(), quota.lent(), quota.capacity() + excess);
     let in_period = format!(
         "in {}",

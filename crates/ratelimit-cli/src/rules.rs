@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use ratelimit_http::{
     FleetStatus, Limit, ProcessStatus, RuleStatus,
     internal::{
-        Audience, PolicySettings, RuleSettings, is_same_tier, limit_with, parse_range,
-        published_policy, unwrap_ipv4,
+        Audience, PolicySettings, RuleSettings, is_same_tier, parse_range, published_policy,
+        unwrap_ipv4,
     },
 };
 
@@ -140,7 +140,7 @@ impl Tier {
         let mut options = rule.options.clone();
         options.audience = Audience::of(name.as_deref());
         let quota = quota.flatten().unwrap_or_else(|| rule.quota.clone());
-        let limit = limit_with(&rule.name, quota, options);
+        let limit = options.build(&rule.name, quota);
         Ok(Self {
             name,
             limit: limit.map_err(|error| Exit::BadFile.because(error))?,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ratelimit_redis::{
     Change, Error, Limit, Quota, UidOrHandle,
-    internal::{Operator, Setting, Subject, UidRef, invalid},
+    internal::{Operator, Setting, Subject, UidRef},
 };
 
 use crate::{Gate, client_ip::Trust, gate::no_such_rule};
@@ -85,7 +85,7 @@ impl Gate {
             .and_then(|own| {
                 let limit = tier.map_or(Some(&own.limit), |tier| Some(&own.tier(tier)?.limit));
                 let unknown = || {
-                    invalid(format_args!(
+                    Error::invalid(format_args!(
                         "{rule:?} has no tier {:?}; give one that it lists, or none",
                         tier.unwrap_or_default()
                     ))
@@ -126,7 +126,7 @@ impl Gate {
     /// policy does not except, for `duration` or for good with `None`.
     pub fn block(&self, range: &str, duration: impl Into<Option<Duration>>) -> Change {
         let subject = match self.0.policy.load().proxies.trust {
-            Trust::Unknown => Err(invalid(
+            Trust::Unknown => Err(Error::invalid(
                 "the policy cannot tell a client's address, so a block would stop nobody; set its trusted_hops or trusted_proxies",
             )),
             _ => Subject::range(range),
@@ -156,14 +156,14 @@ impl Gate {
         let UidRef::Bytes(text) = uid else {
             return self.operator().uid(&rule.limit, uid);
         };
-        let text =
-            str::from_utf8(text).map_err(|_| invalid("the uid is not text; give its handle"))?;
-        let named = rule.uid.parse(name, Some(text)).map_err(invalid)?;
+        let text = str::from_utf8(text)
+            .map_err(|_| Error::invalid("the uid is not text; give its handle"))?;
+        let named = rule.uid.parse(name, Some(text)).map_err(Error::invalid)?;
         self.operator().uid(&rule.limit, named.uid.as_uid())
     }
 }
 
 /// An override outlives its rule, and only the name is needed to end it.
 fn any_limit(rule: &str) -> Result<Limit, Error> {
-    Limit::try_new(rule, Quota::per_day(0)).map_err(invalid)
+    Limit::try_new(rule, Quota::per_day(0)).map_err(Error::invalid)
 }

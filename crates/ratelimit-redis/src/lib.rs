@@ -116,10 +116,7 @@ pub mod internal {
     pub use ratelimit_core::metrics;
 
     pub use crate::{
-        answer::{
-            error::invalid,
-            shared::{Settling, SharedReceipt},
-        },
+        answer::shared::{Settling, SharedReceipt},
         check::Record,
         fleet::{
             overrides::{
@@ -129,12 +126,8 @@ pub mod internal {
             },
             published::Publication,
         },
-        limit::{
-            LimitOptions, audience::Audience, extension::Extension, limit_options, limit_with,
-            tolerance::excess,
-        },
+        limit::{LimitOptions, audience::Audience, extension::Extension},
         limiter::{Internals, Settings},
-        support::clock::next_wake,
         transport::Findings,
         uid::{
             address::{parse_range, unwrap_ipv4},

@@ -11,7 +11,7 @@ use std::{
 use foldhash::HashMap;
 use ratelimit_http::{
     ManualClock, RejectionInfo,
-    internal::{Deciding, ResponseGuard, next_wake},
+    internal::{Deciding, ResponseGuard},
 };
 
 use super::entry::Entry;
@@ -82,7 +82,7 @@ impl WaitingRequests {
         if let Poll::Ready(answer) = Pin::new(deciding).poll(&mut Context::from_waker(&waker)) {
             return Some((answer, self.requests.remove(&number)?.1));
         }
-        self.reschedule(number, next_wake(&self.clock)?);
+        self.reschedule(number, self.clock.next_wake()?);
         None
     }
 

@@ -5,7 +5,7 @@ mod check;
 
 use std::sync::Arc;
 
-use ratelimit_redis::internal::{Record, invalid};
+use ratelimit_redis::{Error, internal::Record};
 
 pub use self::check::RuleCheck;
 use crate::{
@@ -68,7 +68,7 @@ impl NamedRules {
     fn complete(&self, named: &Named<'_>) -> Result<Option<Found>, RejectionInfo> {
         let name = named.rule;
         let position = self.policy.position(name).ok_or_else(|| {
-            invalid(format_args!("the policy has no rule named {name:?}; correct the name, and check together only rules of one policy"))
+            Error::invalid(format_args!("the policy has no rule named {name:?}; correct the name, and check together only rules of one policy"))
         })?;
         let rule = &self.policy.rules[position];
         let mut all_found = self.client.iter().flat_map(|client| &client.found);
@@ -85,7 +85,7 @@ impl NamedRules {
                 } else {
                     ", or make the rule `by_name`"
                 };
-                return Err(invalid(format_args!(
+                return Err(Error::invalid(format_args!(
                     "a handler's check of {name:?} has no uid; give one with `.uid(..)`{remedy}"
                 ))
                 .into());

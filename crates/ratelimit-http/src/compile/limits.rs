@@ -9,7 +9,7 @@ use arc_swap::ArcSwapOption;
 use foldhash::fast::FixedState;
 use ratelimit_redis::{
     Ban, ConfigError, Limit, Quota,
-    internal::{Audience, Extension, limit_options, limit_with},
+    internal::{Audience, Extension, LimitOptions},
 };
 
 use crate::{
@@ -27,14 +27,14 @@ pub(super) fn limit_of(rule: &RuleSettings, style: HeaderStyle) -> Result<Limit,
         options.ban = options.ban.map(Ban::excuse_unsettled);
     }
     options.extension = Some(Extension::new(ResponseSettings { style, refunds }));
-    limit_with(&rule.name, rule.quota.clone(), options)
+    options.build(&rule.name, rule.quota.clone())
 }
 
 /// The same rule under a tier's quota.
 pub(super) fn under_tier(limit: &Limit, tier: &str, quota: &Quota) -> Result<Limit, ConfigError> {
-    let mut options = limit_options(limit).clone();
+    let mut options = LimitOptions::of(limit).clone();
     options.audience = Audience::of(Some(tier));
-    limit_with(limit.name(), quota.clone(), options)
+    options.build(limit.name(), quota.clone())
 }
 
 /// A rule under the quotas that callers have brought lately. A limit is slow to make, and most
@@ -57,11 +57,9 @@ impl OwnLimits {
         {
             return Ok(limit.clone());
         }
-        let limit = limit_with(
-            rule.name(),
-            quota.clone(),
-            limit_options(rule).adapted_to(quota),
-        )?;
+        let limit = LimitOptions::of(rule)
+            .adapted_to(quota)
+            .build(rule.name(), quota.clone())?;
         place.store(Some(Arc::new(limit.clone())));
         Ok(limit)
     }

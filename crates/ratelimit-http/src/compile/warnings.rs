@@ -2,10 +2,7 @@
 //!
 //! None is an error, since each can be meant, as when a rule is narrowed or a quota lowered in a hurry.
 
-use ratelimit_redis::{
-    ConfigError, Quota,
-    internal::{Settings, excess},
-};
+use ratelimit_redis::{ConfigError, Quota, internal::Settings};
 
 use super::{
     CompiledPolicy, CompiledRule,
@@ -230,7 +227,7 @@ fn tolerance(rule: &RuleSettings, processes: u32, warn: Warn<'_>) {
     };
     let least_cost = costs(rule).map(|(_, cost)| cost.max(1)).min();
     for (tier, quota) in quotas(rule) {
-        let credit = excess(quota, percent).unwrap_or(0) / u64::from(processes);
+        let credit = rule.options.excess(quota) / u64::from(processes);
         if Some(credit) < least_cost {
             let tier = tier.map_or(String::new(), |name| format!(" in the tier {name:?}"));
             let each = match processes {

@@ -2,7 +2,7 @@
 
 use ratelimit_redis::{
     Algorithm, Ban, ConfigError, OnOutage, Quota,
-    internal::{QUOTA_OPTIONS, limit_with, parse_duration, parse_rate},
+    internal::{QUOTA_OPTIONS, parse_duration, parse_rate},
 };
 
 use super::value::Value;
@@ -108,7 +108,7 @@ fn set_limit_option(rule: &mut RuleSettings, value: Value<'_>) -> Result<(), Con
         _ => return Ok(()),
     }
     // Only this option is new, so a mistake is in it.
-    let limit = limit_with("any", rule.quota.clone(), options.clone());
+    let limit = options.clone().build("any", rule.quota.clone());
     limit.map(drop).map_err(|error| value.error(error))
 }
 

@@ -14,7 +14,7 @@ use std::{
 use arc_swap::ArcSwap;
 use ratelimit_redis::{
     Check, ConfigError, Decision, Error, Limit, Limiter,
-    internal::{Publication, config_error, invalid, lock, or_panic},
+    internal::{Publication, config_error, lock, or_panic},
 };
 
 use self::replace::History;
@@ -155,7 +155,7 @@ impl Gate {
         let policy = self.0.policy.load();
         let rule = policy.rule(rule).ok_or_else(|| no_such_rule(rule))?;
         policy.check_own_quotas(caller);
-        let limit = rule.resolve(Some(caller)).map_err(invalid)?;
+        let limit = rule.resolve(Some(caller)).map_err(Error::invalid)?;
         Ok(limit.map(Cow::into_owned))
     }
 
@@ -207,7 +207,7 @@ fn check_scope(policy: &CompiledPolicy, name: &str) -> Result<(), ConfigError> {
 }
 
 pub(crate) fn no_such_rule(name: &str) -> Error {
-    invalid(format_args!("the policy has no rule named {name:?}"))
+    Error::invalid(format_args!("the policy has no rule named {name:?}"))
 }
 
 impl fmt::Debug for Gate {

@@ -1,7 +1,7 @@
 //! What a rule does to a response. It travels in the rule's limit, so that it holds for a tier, an
 //! override and a handler's own check alike.
 
-use ratelimit_redis::{Limit, internal::limit_options};
+use ratelimit_redis::{Limit, internal::LimitOptions};
 
 use crate::{HeaderStyle, settings::RuleSettings};
 
@@ -14,7 +14,7 @@ impl ResponseSettings {
     /// A limit that no rule has made has none.
     #[inline]
     pub(crate) fn of(limit: &Limit) -> Option<&Self> {
-        limit_options(limit).extension.as_ref()?.get()
+        LimitOptions::of(limit).extension.as_ref()?.get()
     }
 }
 

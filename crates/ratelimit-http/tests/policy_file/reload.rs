@@ -6,7 +6,7 @@ use std::{
 };
 
 use ratelimit_http::{
-    Gate, HeaderStyle, Limiter, OnOutage, Policy, Quota, Rule, internal::limit_options,
+    Gate, HeaderStyle, Limiter, OnOutage, Policy, Quota, Rule, internal::LimitOptions,
 };
 use tempfile::TempDir;
 use test_servers::{Redis, wait_until};
@@ -220,7 +220,7 @@ fn a_rules_own_outage_setting_outranks_the_stores() {
         "quota = '1/s'\non_outage = 'allow'\n[store]\non_outage = 'deny'",
     ));
     let limit = gate.limit("api").unwrap();
-    assert_eq!(limit_options(&limit).on_outage, Some(OnOutage::Allow));
+    assert_eq!(LimitOptions::of(&limit).on_outage, Some(OnOutage::Allow));
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::{fs, time::Duration};
 
 use ratelimit_http::{
     Ban, CalendarUnit, Caller, Gate, Limiter, OnOutage, Policy, Quota,
-    internal::{ResponseHeaders, admit, limit_options},
+    internal::{LimitOptions, ResponseHeaders, admit},
 };
 
 use crate::{Request, gate, rule};
@@ -87,7 +87,7 @@ fn a_tier_keeps_its_rules_times_but_not_its_amounts() {
 fn answers_other_than_a_refusal_reach_the_limit() {
     let options = |settings: &str| {
         let gate = gate(&rule(&format!("quota = '1/s'\n{settings}")));
-        limit_options(&gate.limit("api").unwrap()).clone()
+        LimitOptions::of(&gate.limit("api").unwrap()).clone()
     };
     let ban = Ban::lasting(24 * HOUR);
     assert_eq!(options("ban = { for = '24h' }").ban, Some(ban));

@@ -11,28 +11,24 @@ use ratelimit_core::{
     engine::{Micros, Outcome, Taken},
 };
 
-use super::{Accounts, Charge, balance::longest_refill, entry::Entry};
-use crate::{Usage, answer::usage::Source, store::op::Op, support::clock::Clock};
-
-/// What is to be done with the charge that a take has joined.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Due {
-    /// It is new, and is to be sent in a while.
-    Later,
-    /// It was scheduled for an earlier take.
-    AsBefore,
-    Now,
-}
+use super::{Accounts, balance::longest_refill, entry::Entry};
+use crate::{
+    Usage,
+    answer::usage::Source,
+    outbox::{Charge, Due},
+    store::op::Op,
+    support::clock::Clock,
+};
 
 impl Accounts {
     /// Admits `take` if it fits both the credit and what Redis last said was left. With no room for
     /// its entry, it does not.
     #[inline]
-    pub(crate) fn spend_credit(&self, take: &mut Usage, credit: u64, now: Micros) -> Option<Due> {
+    pub(crate) fn spend_credit(&self, take: &mut Usage, credit: u64, now: Micros) -> Option<()> {
         let spend = |entry: &mut Entry| entry.spend_credit(&take.op, credit, now, &self.clock);
-        let (outcome, charge, due) = self.shard(&take.op).change(&take.op, now, spend)??;
-        (take.answer, take.source) = (Ok(outcome), Source::Credit(charge));
-        Some(due)
+        let (outcome, source) = self.shard(&take.op).change(&take.op, now, spend)??;
+        (take.answer, take.source) = (Ok(outcome), source);
+        Some(())
     }
 
     /// The latest charge of `op`'s account, if Redis has yet to confirm any.
@@ -42,24 +38,21 @@ impl Accounts {
 
     /// Counts `amount` as unacknowledged even if it does not fit. Returns how much was counted.
     pub(crate) fn owe(&self, op: &Op, amount: u64) -> u64 {
-        let owe = |entry: &mut Entry| entry.unacknowledged += amount;
-        self.shard(op)
-            .change(op, self.clock.ticks(), owe)
-            .map_or(0, |()| amount)
+        let counted = self.change(op, |entry, _| entry.unacknowledged += amount);
+        counted.map_or(0, |()| amount)
     }
 
     /// Frees `amount` that was refunded before Redis heard of it.
     pub(crate) fn deduct(&self, op: &Op, amount: u64) {
-        self.shard(op)
-            .change(op, self.clock.ticks(), |entry| entry.free(amount));
+        self.change(op, |entry, _| entry.free(amount));
     }
 
     /// Takes the end of a change that left at `sent`, for which `owed` was unacknowledged. Without an
     /// outcome, that goes on holding its part of the credit until the counter would be whole.
     pub(crate) fn acknowledge(&self, change: &Usage, owed: u64, sent: Micros) {
-        let (op, now) = (&change.op, self.clock.ticks());
+        let op = &change.op;
         // Under one lock, or the freed credit could be spent on the old balance.
-        self.shard(op).change(op, now, |entry| {
+        self.change(op, |entry, now| {
             entry.free(owed);
             if let Ok(outcome) = &change.answer {
                 entry.learn(op, outcome, sent, now);
@@ -82,7 +75,7 @@ impl Entry {
         credit: u64,
         now: Micros,
         clock: &Clock,
-    ) -> Option<(Outcome, Arc<Charge>, Due)> {
+    ) -> Option<(Outcome, Source)> {
         let quota = take.limit.quota();
         let balance = self.balance(quota, now);
         let left = balance.map_or(quota.capacity(), |balance| balance.left(quota, now));
@@ -100,7 +93,7 @@ impl Entry {
         let charge = match self.charge.as_ref() {
             Some(charge) if sum.is_some() => charge.clone(),
             earlier => {
-                let is_opening = earlier.is_some_and(|earlier| !earlier.has_window());
+                let is_opening = earlier.is_some_and(|earlier| earlier.window.is_none());
                 let charge =
                     Charge::new(take, window, has_windows && window.is_none() && !is_opening);
                 self.charge.insert(Arc::new(charge)).clone()
@@ -127,7 +120,7 @@ impl Entry {
         );
         // The charge gets the real stamp, from Redis.
         outcome.taken = Taken::Spent(0);
-        Some((outcome, charge, due))
+        Some((outcome, Source::Credit(charge, due)))
     }
 
     #[inline]
@@ -156,7 +149,7 @@ mod tests {
         let limit = Limit::new("api", Quota::per_day(1_000)).tolerance(5.0);
         let take = Check::new(&limit, "ada").take(&Digester::for_uids(None)).op;
         let left = |remaining| Outcome::new(Verdict::Allowed, remaining, Some(60_000_000));
-        let (mut entry, clock) = (Entry::new(), Clock::system());
+        let (mut entry, clock) = (Entry::default(), Clock::system());
         entry.learn(&take, &left(0), 20, 30);
         entry.learn(&take, &left(40), 10, 40);
         assert!(entry.spend_credit(&take, 10, 50, &clock).is_none());

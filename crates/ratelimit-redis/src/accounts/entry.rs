@@ -8,13 +8,13 @@ use ratelimit_core::{
 };
 
 use super::{
-    Charge,
     balance::Balance,
     own::OwnSpending,
     repeat::{MAX_AGE, Repeat},
     share::Local,
 };
 use crate::{
+    outbox::Charge,
     store::op::Op,
     support::{
         clock::micros,
@@ -29,6 +29,7 @@ const PACE_KEPT: Micros = 5_000_000;
 /// A settled charge goes on excusing the checks that began before, and none takes longer than this.
 const EXCUSE_KEPT: Micros = 60_000_000;
 
+#[derive(Default)]
 pub(super) struct Entry {
     /// An answer to an operation that left before this may be older than `balance`.
     pub(super) as_of: Micros,
@@ -69,19 +70,6 @@ pub(super) struct Rest {
 }
 
 impl Entry {
-    pub(super) fn new() -> Self {
-        Self {
-            as_of: 0,
-            balance: None,
-            own: OwnSpending::default(),
-            unacknowledged: 0,
-            charge: None,
-            local: None,
-            rest: None,
-            worth: Worth::Used(0),
-        }
-    }
-
     pub(super) fn rest(&mut self) -> &mut Rest {
         self.rest.get_or_insert_default()
     }

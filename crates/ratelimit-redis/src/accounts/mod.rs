@@ -4,7 +4,6 @@
 //! It does no I/O. Times are ticks of this process's clock.
 
 mod balance;
-mod charge;
 mod credit;
 mod entry;
 mod own;
@@ -22,11 +21,9 @@ use ratelimit_core::{
 
 pub(crate) use self::{
     balance::{longest_refill, refill_time},
-    charge::{Charge, Fate, Refund, Refunded},
-    credit::Due,
     share::Outage,
 };
-use self::{repeat::Repeat, shard::Shard};
+use self::{entry::Entry, repeat::Repeat, shard::Shard};
 use crate::{
     Usage,
     store::op::Op,
@@ -55,10 +52,8 @@ impl Accounts {
     /// Takes note of Redis's answers to a request that left at `sent`. It `is_dry` if it was refused
     /// before it left.
     pub(crate) fn learn(&self, usages: &[Usage], is_dry: bool, sent: Micros) {
-        let (is_refused, now) = (
-            is_dry || usages.iter().any(Usage::refuses),
-            self.clock.ticks(),
-        );
+        let is_refused = is_dry || usages.iter().any(Usage::refuses);
+        let now = self.clock.ticks();
         for Usage { op, answer, .. } in usages {
             let Ok(outcome) = answer else { continue };
             let repeat = is_refused
@@ -80,9 +75,8 @@ impl Accounts {
     /// and an outage that comes first knows of it.
     pub(crate) fn on_change(&self, op: &Op) {
         if !matches!(op.action, Action::Release { .. }) {
-            let (shard, now) = (self.shard(op), self.clock.ticks());
-            shard.change(op, now, |entry| entry.on_change(op.action, now));
-            shard.outdate_copies();
+            self.change(op, |entry, now| entry.on_change(op.action, now));
+            self.shard(op).outdate_copies();
         }
     }
 
@@ -97,10 +91,15 @@ impl Accounts {
 
     /// Takes what Redis has said right after a change, in place of all that it said before.
     pub(crate) fn replace(&self, usage: &Usage) {
-        let (op, now) = (&usage.op, self.clock.ticks());
-        self.shard(op)
-            .change(op, now, |entry| entry.replace(op, usage.outcome(), now));
+        let op = &usage.op;
+        self.change(op, |entry, now| entry.replace(op, usage.outcome(), now));
         self.shard(op).outdate_copies();
+    }
+
+    /// Changes `op`'s entry at the present time. There is no result if there is no room for one.
+    fn change<T>(&self, op: &Op, change: impl FnOnce(&mut Entry, Micros) -> T) -> Option<T> {
+        let now = self.clock.ticks();
+        self.shard(op).change(op, now, |entry| change(entry, now))
     }
 
     #[inline]

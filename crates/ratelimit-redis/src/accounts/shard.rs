@@ -89,7 +89,7 @@ impl Shard {
         change: impl FnOnce(&mut Entry) -> T,
     ) -> Option<T> {
         let mut table = unpoisoned(self.table.write());
-        let entry = table.get_or_insert(op, Entry::new, now)?;
+        let entry = table.get_or_insert(op, now)?;
         let had_repeats = !entry.repeats().is_empty();
         let result = change(entry);
         if let Some(until) = entry.repeats().iter().map(|repeat| repeat.until).max() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ratelimit_core::{
     Quota, Verdict,
-    engine::{Account, Action, Micros, Outcome, Taken},
+    engine::{Action, Micros, Outcome, Taken},
     internal::Share,
 };
 
@@ -17,10 +17,13 @@ use super::{
 };
 use crate::{
     store::{
-        memory::Run,
+        memory::{Counter, Run},
         op::{Answer, Failure, Op},
     },
-    support::{clock::micros, table::Worth},
+    support::{
+        clock::micros,
+        table::{Entry as _, Worth},
+    },
 };
 
 /// The wait for a cost that fits the quota but not this process's share: Redis may be back by then.
@@ -41,44 +44,35 @@ pub(crate) struct Outage {
 
 /// This process's own count of its share of the whole quota.
 pub(super) struct Local {
-    account: Account,
+    counter: Counter,
     share: Share,
-    expires: Micros,
-    worth: Worth,
-    is_precious: bool,
+    /// The counter goes by the time of day, which was this far ahead of the ticks, modulo 2^64.
+    offset: Micros,
 }
 
 impl Accounts {
     /// Decides a take. It spends only if it fits and `others_fit`.
     pub(crate) fn take_share(&self, take: &Op, outage: Outage, others_fit: bool) -> Answer {
-        let now = self.clock.ticks();
-        let decide = |entry: &mut Entry| {
+        let decided = self.change(take, |entry, now| {
             let share = entry.share(take.limit.quota(), outage, now);
             entry.take_share(take, self.run(share, others_fit), outage, now)
-        };
-        self.shard(take)
-            .change(take, now, decide)
-            .ok_or(Failure::Overloaded)
+        });
+        decided.ok_or(Failure::Overloaded)
     }
 
     /// Applies a refund, charge, release, strike or pardon to what this process has counted by itself.
     pub(crate) fn change_share(&self, op: &Op, instances: u32) -> Answer {
-        let now = self.clock.ticks();
-        let change = |entry: &mut Entry| {
-            let share = entry
-                .local
-                .as_ref()
-                .map_or(Share::new(1, instances), |local| local.share);
+        let changed = self.change(op, |entry, now| {
+            let share = entry.local.as_ref().map(|local| local.share);
+            let share = share.unwrap_or(Share::new(1, instances));
             match op.action {
                 Action::Refund { amount, .. } => entry.add_spent(-(amount as i64), now),
                 Action::Charge { amount, .. } => entry.add_spent(amount as i64, now),
                 _ => {}
             }
             entry.count(op, self.run(share, true), now)
-        };
-        self.shard(op)
-            .change(op, now, change)
-            .ok_or(Failure::Overloaded)
+        });
+        changed.ok_or(Failure::Overloaded)
     }
 
     fn run(&self, share: Share, others_fit: bool) -> Run {
@@ -115,14 +109,10 @@ impl Entry {
         let wait_for = |amount| balance.map(|balance| balance.wait(quota, amount, now));
         let refused =
             |verdict| Outcome::new(verdict, left.min(quota.capacity()), wait_for(left + 1));
-        let (banned, paused, spent) = self.rest.as_ref().map_or((0, 0, 0), |rest| {
-            let left_of = |end: Micros| end.saturating_sub(now);
-            (
-                left_of(rest.banned_until),
-                left_of(rest.paused_until),
-                rest.spent,
-            )
-        });
+        let rest = self.rest.as_deref();
+        let banned = rest.map_or(0, |rest| rest.banned_until.saturating_sub(now));
+        let paused = rest.map_or(0, |rest| rest.paused_until.saturating_sub(now));
+        let spent = rest.map_or(0, |rest| rest.spent);
 
         if banned > 0 && is_recent && take.limit.ban_rule().is_some() {
             let wait = Duration::from_micros(banned);
@@ -168,35 +158,23 @@ impl Entry {
     }
 
     fn count(&mut self, op: &Op, run: Run, now: Micros) -> Outcome {
-        let local = self.local.get_or_insert_with(|| {
-            let (account, worth) = (Account::default(), Worth::Used(0));
+        let mut local = self.local.take().unwrap_or_else(|| {
             Box::new(Local {
-                account,
+                counter: Counter::default(),
                 share: run.share,
-                expires: 0,
-                worth,
-                is_precious: false,
+                offset: 0,
             })
         });
-        local.share = run.share;
-        let outcome = run.apply(op, &mut local.account, &mut local.worth);
-        // The account goes by the time of day, and the table by ticks.
-        local.expires = now.saturating_add(local.account.expires().saturating_sub(run.now));
-        local.is_precious = local.account.is_precious(run.now);
-        self.local.take_if(|local| local.expires <= now);
+        (local.share, local.offset) = (run.share, run.now.wrapping_sub(now));
+        let outcome = local.counter.apply(op, run);
+        self.local = Some(local).filter(|local| local.worth(now) != Worth::Expired);
         outcome
     }
 }
 
 impl Local {
     pub(super) fn worth(&self, now: Micros) -> Worth {
-        if self.expires <= now {
-            Worth::Expired
-        } else if self.is_precious {
-            Worth::Pinned
-        } else {
-            self.worth
-        }
+        self.counter.worth(now.wrapping_add(self.offset))
     }
 }
 

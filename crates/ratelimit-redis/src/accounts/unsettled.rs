@@ -27,10 +27,7 @@ impl Accounts {
                 && usage.has_taken()
                 && !usage.is_excusing.get()
             {
-                let (op, now) = (&usage.op, self.clock.ticks());
-                let noted = self
-                    .shard(op)
-                    .change(op, now, |entry| entry.rest().unsettled += 1);
+                let noted = self.change(&usage.op, |entry, _| entry.rest().unsettled += 1);
                 usage.is_excusing = Flag::new(noted.is_some());
             }
         }
@@ -38,8 +35,7 @@ impl Accounts {
 
     pub(crate) fn stop_excusing(&self, usage: &Usage) {
         if usage.is_excusing.clear() {
-            let now = self.clock.ticks();
-            self.shard(&usage.op).change(&usage.op, now, |entry| {
+            self.change(&usage.op, |entry, now| {
                 let rest = entry.rest();
                 rest.unsettled -= 1;
                 rest.settled = Some((self.settlements.fetch_add(1, SeqCst), now));
@@ -55,13 +51,9 @@ impl Accounts {
     /// Whether `op`'s account has had an unsettled charge since there were that many `settlements`.
     /// If the table has no room to tell, it may have had.
     pub(crate) fn is_excused(&self, op: &Op, settlements: u64) -> bool {
-        let found = self.shard(op).change(op, self.clock.ticks(), |entry| {
-            entry.rest.as_ref().is_some_and(|rest| {
-                rest.unsettled > 0
-                    || rest
-                        .settled
-                        .is_some_and(|(number, _)| number >= settlements)
-            })
+        let found = self.change(op, |entry, _| {
+            let rest = entry.rest.as_ref();
+            rest.is_some_and(|rest| rest.unsettled > 0 || rest.settled >= Some((settlements, 0)))
         });
         found.unwrap_or(true)
     }

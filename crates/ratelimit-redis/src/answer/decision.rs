@@ -2,26 +2,19 @@ use std::{fmt, mem, time::Duration};
 
 use ratelimit_core::{Algorithm, Verdict};
 
-use crate::{Limiter, Receipt, Usage};
+use crate::{Receipt, Usage};
 
 /// The answer to a check, for all of its limits together.
 ///
 /// An allowed decision holds the request's slots until it is dropped, so keep it, or its
 /// [`Receipt`], for as long as the work runs.
+#[derive(Debug)]
 #[must_use = "a check that is refused still returns `Ok`; look at the decision"]
 pub struct Decision {
-    receipt: Receipt,
+    pub(crate) receipt: Receipt,
 }
 
 impl Decision {
-    /// It has a `limiter` if it is allowed.
-    #[inline]
-    pub(crate) fn new(limiter: Option<Limiter>, usages: Vec<Usage>) -> Self {
-        Self {
-            receipt: Receipt { limiter, usages },
-        }
-    }
-
     /// The gravest verdict among the limits, with the longest of their waits.
     pub fn verdict(&self) -> Verdict {
         overall(self.usages())
@@ -69,15 +62,6 @@ impl Decision {
             verdict: self.verdict(),
             usages: mem::take(&mut self.receipt.usages),
         })
-    }
-}
-
-impl fmt::Debug for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Decision")
-            .field("verdict", &self.verdict())
-            .field("receipt", &self.receipt)
-            .finish()
     }
 }
 

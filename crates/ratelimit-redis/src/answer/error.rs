@@ -38,12 +38,17 @@ impl Error {
         Self(Box::new(Inner { kind, message }))
     }
 
-    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Invalid, message.to_string())
     }
 
     pub(crate) fn unavailable(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn no_answer() -> Self {
+        Self::unavailable("Redis is not answering")
     }
 
     pub(crate) fn stopped() -> Self {
@@ -56,11 +61,6 @@ impl From<crate::transport::Stopped> for Error {
     fn from(_: crate::transport::Stopped) -> Self {
         Self::stopped()
     }
-}
-
-/// An error of the kind [`ErrorKind::Invalid`].
-pub fn invalid(message: impl fmt::Display) -> Error {
-    Error::invalid(message)
 }
 
 impl fmt::Display for Error {

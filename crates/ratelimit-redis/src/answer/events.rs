@@ -1,12 +1,13 @@
 //! What the application's hooks are told.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use crate::{Limit, Usage};
 
 pub(crate) type DecisionHook = Arc<dyn Fn(&DecisionEvent<'_>) + Send + Sync>;
 
 /// One limit's part in a decision, for [`on_decision`](crate::LimiterBuilder::on_decision).
+#[derive(Debug)]
 pub struct DecisionEvent<'a> {
     pub(crate) usage: &'a Usage,
     pub(crate) is_allowed: bool,
@@ -29,19 +30,11 @@ impl DecisionEvent<'_> {
     }
 }
 
-impl fmt::Debug for DecisionEvent<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DecisionEvent")
-            .field("usage", self.usage)
-            .field("is_allowed", &self.is_allowed)
-            .finish_non_exhaustive()
-    }
-}
-
 pub(crate) type ThresholdHook = Arc<dyn Fn(&ThresholdEvent<'_>) + Send + Sync>;
 
 /// A uid has reached one of a limit's [thresholds](Limit::notify_at), for
 /// [`on_threshold`](crate::LimiterBuilder::on_threshold).
+#[derive(Debug)]
 pub struct ThresholdEvent<'a> {
     usage: &'a Usage,
     percent: u16,
@@ -66,16 +59,6 @@ impl ThresholdEvent<'_> {
     /// What the uid has used, which may be past the threshold already.
     pub fn used(&self) -> u64 {
         self.usage.op.used(self.usage.outcome())
-    }
-}
-
-impl fmt::Debug for ThresholdEvent<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ThresholdEvent")
-            .field("limit", self.limit())
-            .field("percent", &self.percent)
-            .field("used", &self.used())
-            .finish_non_exhaustive()
     }
 }
 

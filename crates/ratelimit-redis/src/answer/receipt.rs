@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -25,6 +24,7 @@ use crate::{Error, Limiter, Usage, outbox::Confirmation};
 /// assert_eq!(limiter.peek(&tokens, "ada").await?.remaining(), 8_500);
 /// # Ok(()) }
 /// ```
+#[derive(Debug)]
 #[must_use = "dropping a receipt frees its slots at once; keep it while the work runs, with `let _receipt =`"]
 pub struct Receipt {
     /// A refusal has none, as it owes nothing.
@@ -45,27 +45,28 @@ impl Receipt {
     /// A surplus is refunded. A shortfall is charged even past the limit, and a token bucket carries
     /// it forward as debt.
     pub fn settle(&self, limit_name: &str, real_cost: u64) -> Settlement {
-        let named = self
-            .usages
-            .iter()
-            .filter(|usage| usage.limit().name() == limit_name);
-        match checked_amount("cost", real_cost) {
-            Err(error) => Settlement::failed(Error::invalid(error)),
-            Ok(_) if named.clone().next().is_none() => Settlement::failed(Error::invalid(
-                format_args!("the check had no limit named {limit_name:?}; settle one that it had"),
-            )),
-            Ok(_) => self.close_some(named, |_| real_cost),
+        let is_named = |usage: &Usage| usage.limit().name() == limit_name;
+        let mut settlement = Settlement::done();
+        if let Err(error) = checked_amount("cost", real_cost) {
+            settlement.note(Err(Error::invalid(error)));
+        } else if self.usages.iter().any(is_named) {
+            settlement = self.close(|usage| is_named(usage).then_some(real_cost));
+        } else {
+            settlement.note(Err(Error::invalid(format_args!(
+                "the check had no limit named {limit_name:?}; settle one that it had"
+            ))));
         }
+        settlement
     }
 
     /// Gives the whole charge back, and frees the slots. A refund never lands in a later window.
     pub fn refund(self) -> Settlement {
-        self.close(|_| 0)
+        self.close(|_| Some(0))
     }
 
     /// Does what dropping does, but lets you wait until the slots are free.
     pub fn release(self) -> Settlement {
-        self.close(Usage::cost)
+        self.close(|usage| Some(usage.cost()))
     }
 
     /// Moves the limits with this name to a receipt of their own, to be refunded or released apart.
@@ -82,19 +83,12 @@ impl Receipt {
         })
     }
 
-    pub(super) fn close(&self, real_cost: impl Fn(&Usage) -> u64) -> Settlement {
-        self.close_some(self.usages.iter(), real_cost)
-    }
-
-    fn close_some<'a>(
-        &self,
-        usages: impl Iterator<Item = &'a Usage>,
-        real_cost: impl Fn(&Usage) -> u64,
-    ) -> Settlement {
+    /// Settles each usage that has a `real_cost`.
+    fn close(&self, real_cost: impl Fn(&Usage) -> Option<u64>) -> Settlement {
         let mut settlement = Settlement::done();
-        if let Some(limiter) = &self.limiter {
-            for usage in usages {
-                limiter.0.settle(usage, real_cost(usage), &mut settlement);
+        for usage in &self.usages {
+            if let Some((limiter, real_cost)) = self.limiter.as_ref().zip(real_cost(usage)) {
+                limiter.0.settle(usage, real_cost, &mut settlement);
             }
         }
         settlement
@@ -109,14 +103,8 @@ impl Drop for Receipt {
             .iter()
             .any(|usage| usage.holds_slot() || usage.is_excusing.get())
         {
-            self.close(Usage::cost);
+            self.close(|usage| Some(usage.cost()));
         }
-    }
-}
-
-impl fmt::Debug for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Receipt").field(&self.usages()).finish()
     }
 }
 
@@ -148,13 +136,6 @@ impl Settlement {
             Err(error) => _ = self.failure.get_or_insert(error),
         }
     }
-
-    fn failed(error: Error) -> Self {
-        Self {
-            failure: Some(error),
-            ..Self::done()
-        }
-    }
 }
 
 impl Future for Settlement {
@@ -163,7 +144,7 @@ impl Future for Settlement {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         while let Some(confirmation) = self.awaited.last_mut() {
             let result = ready!(Pin::new(confirmation).poll(cx));
-            self.note(result.unwrap_or_else(|_| Err(Error::stopped())));
+            self.note(result.unwrap_or_else(|_| Err(Error::no_answer())));
             self.awaited.pop();
         }
         Poll::Ready(self.failure.take().map_or(Ok(()), Err))

@@ -48,7 +48,13 @@ impl SharedReceipt {
 
     /// Takes out the slots and lent tokens, unless they have been taken.
     pub fn take_slots(&self) -> Option<Receipt> {
-        self.take(self.slots())
+        let moved = |usage: &Usage| Usage {
+            is_open: Flag::new(true),
+            is_excusing: Flag::new(usage.is_excusing.clear()),
+            ..usage.clone()
+        };
+        let slots = self.slots().filter(|usage| usage.is_open.clear());
+        self.0.with(slots.map(moved).collect())
     }
 
     /// Starts to free them.
@@ -61,10 +67,20 @@ impl SharedReceipt {
 
     /// Starts to settle the charge at `index`, unless it has been settled or is a slot.
     pub fn settle(&self, index: usize, real_cost: u64) -> Option<Settling> {
-        let (receipt, real_cost) = (self.take_charge(index)?, real_cost.min(MAX_AMOUNT));
-        Some(Settling {
-            settlement: Some(receipt.close(|_| real_cost)),
-            usage: Some(self.usages()[index].at_cost(real_cost)),
+        let usage = self
+            .usages()
+            .get(index)
+            .filter(|usage| !usage.holds_slot())?;
+        let (mut settlement, real_cost) = (Settlement::done(), real_cost.min(MAX_AMOUNT));
+        let was_open = self
+            .0
+            .limiter
+            .as_ref()?
+            .0
+            .settle(usage, real_cost, &mut settlement);
+        was_open.then(|| Settling {
+            settlement: Some(settlement),
+            usage: Some(usage.at_cost(real_cost)),
         })
     }
 
@@ -77,7 +93,7 @@ impl SharedReceipt {
             .await?
             .answer;
         // The charge is gone, so a refund of it would come out of another request's.
-        drop(self.take_charge(index));
+        self.settle(index, usage.cost());
         Ok(Settling::arrived(usage))
     }
 
@@ -86,25 +102,6 @@ impl SharedReceipt {
         if let Some((limiter, usage)) = self.0.limiter.as_ref().zip(self.usages().get(index)) {
             limiter.0.accounts.stop_excusing(usage);
         }
-    }
-
-    fn take_charge(&self, index: usize) -> Option<Receipt> {
-        let usage = self.usages().get(index);
-        self.take(usage.into_iter().filter(|usage| !usage.holds_slot()))
-    }
-
-    fn take<'a>(&self, usages: impl Iterator<Item = &'a Usage>) -> Option<Receipt> {
-        let moved = |usage: &Usage| Usage {
-            is_open: Flag::new(true),
-            is_excusing: Flag::new(usage.is_excusing.clear()),
-            ..usage.clone()
-        };
-        self.0.with(
-            usages
-                .filter(|usage| usage.is_open.clear())
-                .map(moved)
-                .collect(),
-        )
     }
 }
 

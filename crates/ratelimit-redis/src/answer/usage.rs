@@ -15,7 +15,8 @@ use smallvec::SmallVec;
 
 use crate::{
     Error, Limit,
-    accounts::{Charge, refill_time},
+    accounts::refill_time,
+    outbox::{Charge, Due},
     store::op::{Answer, Failure, Op, Overridden},
 };
 
@@ -68,7 +69,7 @@ pub(crate) enum Source {
     /// The limiter's own store.
     Store,
     /// This process, within its tolerance. The take is a part of this charge.
-    Credit(Arc<Charge>),
+    Credit(Arc<Charge>, Due),
     /// A wait queue, which keeps what is left for those ahead. `used` is from the store's last answer.
     Queue { used: u64 },
     /// This process, from its share of the quota.
@@ -239,6 +240,11 @@ impl Usage {
     /// Why it has no outcome, if it has none.
     pub(crate) fn error(&self) -> Option<Error> {
         self.result().err()
+    }
+
+    /// Whether its request has to be sent again, in parts.
+    pub(crate) fn is_cross_shard(&self) -> bool {
+        self.answer == Err(Failure::CrossShard)
     }
 
     /// Whether it refuses the whole request.

@@ -6,7 +6,7 @@ use ratelimit_core::{Verdict, engine::Action};
 use super::{Checker, Record};
 use crate::{
     Error, Limiter, Usage,
-    store::op::{Failure, PEEK},
+    store::{op::PEEK, redis::Redis},
 };
 
 impl Record {
@@ -14,13 +14,13 @@ impl Record {
     pub async fn peek(mut self, limiter: &Limiter) -> Result<Vec<Usage>, Error> {
         let checker = &limiter.0;
         checker.overrides_loaded().await;
-        self.usages
-            .iter_mut()
-            .for_each(|usage| usage.op.action = PEEK);
+        for usage in &mut self.usages {
+            usage.op.action = PEEK;
+        }
         checker.apply_overrides(&mut self);
-        self.usages
-            .iter()
-            .for_each(|usage| checker.send_owed(usage));
+        for usage in &self.usages {
+            checker.send_owed(usage);
+        }
         let mut usages = checker.read(self.usages).await?;
         checker.fall_back(&mut usages, true);
         if let Some(error) = usages.iter().find_map(Usage::error) {
@@ -76,17 +76,10 @@ impl Checker {
     }
 
     async fn read(&self, mut peeks: Vec<Usage>) -> Result<Vec<Usage>, Error> {
-        if !peeks.is_empty()
-            && self
-                .store
-                .redis()
-                .is_none_or(|redis| redis.is_one_call(&peeks))
-        {
+        let is_one_call = |redis: &Redis| redis.is_one_call(&peeks);
+        if !peeks.is_empty() && self.store.redis().is_none_or(is_one_call) {
             peeks = self.store.apply(peeks).await?;
-            if peeks
-                .iter()
-                .all(|peek| peek.answer != Err(Failure::CrossShard))
-            {
+            if !peeks.iter().any(Usage::is_cross_shard) {
                 return Ok(peeks);
             }
         }

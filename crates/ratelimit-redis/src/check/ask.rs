@@ -41,11 +41,7 @@ impl Checker {
     pub(super) async fn ask(self: &Arc<Self>, mut usages: Vec<Usage>) -> Result<Unclaimed, Error> {
         let redis = self.store.redis().ok_or_else(Error::stopped)?;
         if redis.is_one_call(&usages) {
-            if self.on_threshold.is_some() {
-                usages
-                    .iter_mut()
-                    .for_each(|usage| usage.op.claim_thresholds());
-            }
+            self.claim_thresholds(&mut usages);
             let keeps_order =
                 |Usage { op, .. }: &Usage| op.turn.is_queued() || op.limit.excuses_unsettled();
             let keeps_order = usages.iter().any(keeps_order);
@@ -56,11 +52,7 @@ impl Checker {
                 direct.await;
             }
             let mut answered = reply.await.map_err(|_| Error::stopped())?;
-            if answered
-                .usages
-                .iter()
-                .all(|usage| usage.answer != Err(Failure::CrossShard))
-            {
+            if !answered.usages.iter().any(Usage::is_cross_shard) {
                 self.conclude(&mut answered.usages);
                 return Ok(answered);
             }
@@ -72,7 +64,16 @@ impl Checker {
         }
         let mut answered = Box::pin(self.ask_in_parts(redis, usages, false)).await?;
         self.conclude(&mut answered.usages);
-        self.claim_thresholds(&answered.usages);
+        // A part marks no threshold itself, since what it takes may have to be given back.
+        if let Some(outbox) = self.outbox.as_ref().filter(|_| self.on_threshold.is_some()) {
+            for usage in answered
+                .usages
+                .iter()
+                .filter(|usage| usage.has_reached_a_threshold())
+            {
+                outbox.claim(usage, fastrand::u32(1..));
+            }
+        }
         Ok(answered)
     }
 
@@ -131,19 +132,6 @@ impl Checker {
         }
         answered.usages.sort_by_key(|usage| usage.op.position);
         Ok(answered)
-    }
-
-    /// A part marks no threshold itself, since what it takes may have to be given back.
-    fn claim_thresholds(&self, usages: &[Usage]) {
-        let Some(outbox) = self.outbox.as_ref().filter(|_| self.on_threshold.is_some()) else {
-            return;
-        };
-        for usage in usages
-            .iter()
-            .filter(|usage| usage.has_reached_a_threshold())
-        {
-            outbox.claim(usage, fastrand::u32(1..));
-        }
     }
 
     fn request(

@@ -6,14 +6,11 @@ use ratelimit_core::{
     Verdict,
     engine::{ANY_STAMP, Action},
 };
-use smallvec::SmallVec;
 
 use super::{Checker, Record};
 use crate::{
     Usage,
-    accounts::Due,
     answer::{events::report_marks, usage::Source},
-    outbox::Outbox,
     store::{
         Store,
         memory::{Memory, Run},
@@ -130,17 +127,20 @@ impl Checker {
         if !usages.iter().any(|usage| usage.limit().has_extras()) {
             return memory.apply(usages, run());
         }
-        if self.on_threshold.is_some() {
-            usages
-                .iter_mut()
-                .for_each(|usage| usage.op.claim_thresholds());
-        }
+        self.claim_thresholds(usages);
         let in_order = self.accounts.keep_order(usages);
         memory.apply(usages, run());
         self.accounts.start_excusing(usages);
         drop(in_order);
         if let Some(hook) = &self.on_threshold {
             usages.iter().for_each(|usage| report_marks(hook, usage));
+        }
+    }
+
+    /// Has `usages` mark the thresholds that they find reached, if a hook is to hear of them.
+    pub(super) fn claim_thresholds(&self, usages: &mut [Usage]) {
+        for usage in usages.iter_mut().filter(|_| self.on_threshold.is_some()) {
+            usage.op.claim_thresholds();
         }
     }
 
@@ -152,25 +152,28 @@ impl Checker {
         let Some(outbox) = self.outbox.as_ref().filter(|_| is_tolerant) else {
             return false;
         };
-        let Some(dues) = self.spend_credit(redis, usages) else {
-            usages
-                .iter_mut()
-                .for_each(|usage| cancel_credit(outbox, usage));
-            return false;
-        };
-        for (usage, due) in usages.iter().zip(dues) {
-            match (&usage.source, due) {
-                (Source::Credit(charge), Due::Later) => outbox.charge_later(charge.clone()),
-                (Source::Credit(charge), Due::Now) => outbox.charge_now(charge.clone()),
+        let is_admitted = self.spend_credit(redis, usages).is_some();
+        for usage in usages {
+            match &usage.source {
+                Source::Credit(charge, due) if is_admitted => outbox.charge(charge, *due),
+                Source::Credit(charge, _) => {
+                    outbox.refund(charge, usage.cost());
+                    outbox.charge_now(charge.clone());
+                    (usage.answer, usage.source) = (Err(Failure::Unavailable), Source::Store);
+                }
                 _ => {}
             }
+            if !is_admitted {
+                outbox.send_owed(&usage.op);
+            }
         }
-        true
+        is_admitted
     }
 
+    /// Spends until a take does not fit.
     #[inline]
-    fn spend_credit(&self, redis: &Redis, usages: &mut [Usage]) -> Option<SmallVec<[Due; 8]>> {
-        let (now, mut dues) = (self.clock.ticks(), SmallVec::new());
+    fn spend_credit(&self, redis: &Redis, usages: &mut [Usage]) -> Option<()> {
+        let now = self.clock.ticks();
         let processes = u64::from(self.fleet.sharing_credit(now)?);
         if usages.iter().any(|usage| usage.limit().excess().is_none()) {
             return None;
@@ -186,18 +189,8 @@ impl Checker {
                 }
                 return None;
             }
-            dues.push(self.accounts.spend_credit(usage, credit, now)?);
+            self.accounts.spend_credit(usage, credit, now)?;
         }
-        Some(dues)
+        Some(())
     }
-}
-
-/// Undoes a take whose request has turned out to need Redis, and sends what its account owes.
-fn cancel_credit(outbox: &Arc<Outbox>, usage: &mut Usage) {
-    if let Source::Credit(charge) = std::mem::replace(&mut usage.source, Source::Store) {
-        outbox.refund(&charge, usage.cost());
-        outbox.charge_now(charge);
-        usage.answer = Err(Failure::Unavailable);
-    }
-    outbox.send_owed(&usage.op);
 }

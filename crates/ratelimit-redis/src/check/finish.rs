@@ -7,10 +7,10 @@ use ratelimit_core::{Algorithm, Verdict};
 
 use super::{Checker, Record, future::Answer};
 use crate::{
-    Decision, DecisionEvent, Limiter, OnOutage, Usage,
+    Decision, DecisionEvent, Limiter, OnOutage, Receipt, Usage,
     accounts::{Outage, refill_time},
     answer::usage::Source,
-    limit::{counters::Tally, limit_options},
+    limit::{LimitOptions, counters::Tally},
     store::op::Failure,
 };
 
@@ -84,7 +84,7 @@ impl Checker {
 
     fn fallback_for(&self, usage: &Usage) -> OnOutage {
         let limit = usage.limit();
-        match limit_options(limit).on_outage.unwrap_or(self.on_outage) {
+        match LimitOptions::of(limit).on_outage.unwrap_or(self.on_outage) {
             _ if limit.quota().algorithm() == Algorithm::Stock => OnOutage::Deny,
             // A share of it could refuse nothing, and its count would be no overage.
             _ if limit.is_soft() => OnOutage::Allow,
@@ -139,10 +139,9 @@ impl Checker {
                 hook(&DecisionEvent { usage, is_allowed });
             }
         }
-        Ok(Decision::new(
-            is_allowed.then(|| limiter.for_this_thread()),
-            usages,
-        ))
+        let limiter = is_allowed.then(|| limiter.for_this_thread());
+        let receipt = Receipt { limiter, usages };
+        Ok(Decision { receipt })
     }
 
     /// Other processes may yet admit a bucket's uid on credit, and a retry has to outwait that debt too.

@@ -25,31 +25,40 @@ pub(crate) struct Unclaimed {
 }
 
 impl Checker {
-    /// Refunds or charges the difference from `real_cost`, and frees a slot, unless it is settled.
-    pub(crate) fn settle(&self, take: &Usage, real_cost: u64, settlement: &mut Settlement) {
-        if let Some(action) = take.settlement(real_cost).filter(|_| take.is_open.clear()) {
+    /// Refunds or charges the difference from `real_cost`, and frees a slot. It returns false if
+    /// `take` was settled before.
+    pub(crate) fn settle(&self, take: &Usage, real_cost: u64, settlement: &mut Settlement) -> bool {
+        let was_open = take.is_open.clear();
+        if let Some(action) = take.settlement(real_cost).filter(|_| was_open) {
             let mut change = take.then(action);
-            match (&take.source, action, &self.outbox) {
-                (Source::Local, ..) => {
-                    change.answer = self
-                        .accounts
-                        .change_share(&change.op, self.fleet.instances());
-                    settlement.note(change.result().map(Some));
-                }
-                (Source::Credit(charge), Action::Refund { amount, .. }, Some(outbox)) => {
-                    settlement.awaited.push(outbox.refund(charge, amount));
-                }
-                (_, _, Some(outbox)) => settlement.awaited.push(outbox.send(change)),
-                (_, _, None) => {
-                    if let Store::Memory(memory, _) = &self.store {
-                        self.apply_in_memory(memory, slice::from_mut(&mut change));
+            if self.apply_here(take, &mut change) {
+                settlement.note(change.result().map(Some));
+            } else if let Some(outbox) = &self.outbox {
+                settlement.awaited.push(match (&take.source, action) {
+                    (Source::Credit(charge, _), Action::Refund { amount, .. }) => {
+                        outbox.refund(charge, amount)
                     }
-                    settlement.note(change.result().map(Some));
-                }
+                    _ => outbox.send(change),
+                });
             }
             self.queues.on_change(take.op.account());
         }
         self.accounts.stop_excusing(take);
+        was_open
+    }
+
+    /// Carries out `change` and returns true, if it was this process that counted `take`.
+    pub(super) fn apply_here(&self, take: &Usage, change: &mut Usage) -> bool {
+        match (&take.source, &self.store) {
+            (Source::Local, _) => {
+                change.answer = self
+                    .accounts
+                    .change_share(&change.op, self.fleet.instances())
+            }
+            (_, Store::Memory(memory, _)) => self.apply_in_memory(memory, slice::from_mut(change)),
+            (_, Store::Redis(_)) => return false,
+        }
+        true
     }
 
     /// Undoes the takes of a request that is not served.

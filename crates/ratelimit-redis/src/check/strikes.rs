@@ -3,36 +3,24 @@
 //! A check that waits is refused many times that its client never sees. And a refusal may be owed
 //! only to charges that are about to be refunded.
 
-use std::slice;
-
 use ratelimit_core::{Verdict, engine::Action};
 
 use super::{Checker, Record, decide::Next};
-use crate::{
-    Usage,
-    answer::usage::Source,
-    store::{Store, memory::Run},
-    support::clock::micros,
-};
+use crate::{Usage, support::clock::micros};
 
 impl Checker {
     /// Keeps the store from counting such a request's refusals.
     pub(super) fn put_off_strikes(&self, record: &mut Record) {
-        if record.may_wait()
-            || record
-                .usages
-                .iter()
-                .any(|usage| usage.limit().excuses_unsettled())
-        {
-            // They are quiet already if the overrides are not known.
-            let may_strike =
-                |usage: &Usage| matches!(usage.op.action, Action::Take { strike: true, .. });
-            record.settlements =
-                (record.usages.iter().all(may_strike)).then(|| self.accounts.settlements());
-            record
-                .usages
-                .iter_mut()
-                .for_each(|usage| usage.op.make_quiet());
+        let may_excuse = |usage: &Usage| usage.limit().excuses_unsettled();
+        if record.may_wait() || record.usages.iter().any(may_excuse) {
+            record.settlements = Some(self.accounts.settlements());
+            for usage in &mut record.usages {
+                // They are quiet already if the overrides are not known.
+                if !matches!(usage.op.action, Action::Take { strike: true, .. }) {
+                    record.settlements = None;
+                }
+                usage.op.make_quiet();
+            }
         }
     }
 
@@ -46,16 +34,11 @@ impl Checker {
         let usages = record.usages.iter_mut().enumerate();
         for (index, usage) in usages.filter(|(_, usage)| self.is_deserved(usage, settlements)) {
             let mut strike = usage.then(Action::Strike);
-            match &self.store {
-                _ if matches!(usage.source, Source::Local) => {
-                    strike.answer = self.accounts.change_share(&strike.op, 1)
-                }
-                Store::Memory(memory, clock) => {
-                    memory.apply(slice::from_mut(&mut strike), Run::whole_quota(clock.now()))
-                }
-                Store::Redis(_) => for_redis.push(index),
+            if self.apply_here(usage, &mut strike) {
+                self.note_ban(usage, &strike);
+            } else {
+                for_redis.push(index);
             }
-            self.note_ban(usage, &strike);
         }
         if for_redis.is_empty() {
             Next::Finish

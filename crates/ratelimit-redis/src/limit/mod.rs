@@ -2,32 +2,27 @@ pub(crate) mod audience;
 pub(crate) mod ban;
 pub(crate) mod counters;
 pub(crate) mod extension;
-pub(crate) mod threshold;
-pub(crate) mod tolerance;
+mod options;
 
 use std::{fmt, ptr, sync::OnceLock, time::Duration};
 
 use ratelimit_core::{
-    Algorithm, ConfigError, Quota,
+    ConfigError, Quota,
     engine::{BanRule, Micros},
-    internal::{MAX_AMOUNT, checked_span, config_error, or_panic},
+    internal::or_panic,
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::options::LimitOptions;
 use crate::{
     Ban,
     limit::{
-        audience::Audience,
         counters::{Counters, Tally},
         extension::Extension,
     },
     support::striped::Striped,
-    uid::digest::{Digest, Digester},
+    uid::digest::Digest,
 };
-
-const MAX_NAME: usize = 64;
-/// More than a round trip to Redis and a late timer take.
-const BOOKED_AHEAD: Micros = 25_000;
 
 /// A named action and its [`Quota`]. Usage is counted for each pair of name and uid.
 ///
@@ -50,7 +45,6 @@ struct Settings {
     max_wait: Option<Micros>,
     excess: Option<u64>,
     overdraft: u64,
-
     has_extras: bool,
     counters: Counters,
     derived: OnceLock<Extension>,
@@ -70,26 +64,6 @@ pub enum OnOutage {
     Deny,
 }
 
-/// A limit's options, before they are checked.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[expect(missing_docs, reason = "most are methods of `Limit`")]
-pub struct LimitOptions {
-    pub on_outage: Option<OnOutage>,
-    pub ban: Option<Ban>,
-    pub shadow: bool,
-    pub soft: bool,
-    pub notify_at: Vec<u16>,
-    pub max_wait: Option<Duration>,
-    pub tolerance: Option<f64>,
-    pub reveal_uids: bool,
-    #[serde(skip)]
-    pub audience: Audience,
-    /// The HTTP layer keeps the rule's settings here.
-    #[serde(skip)]
-    pub extension: Option<Extension>,
-}
-
 impl Limit {
     /// A limit whose name is 1 to 64 printable ASCII characters, without `"` or `\`.
     #[track_caller]
@@ -99,7 +73,7 @@ impl Limit {
 
     /// Like [`Limit::new`], but returns the error.
     pub fn try_new(name: impl AsRef<str>, quota: Quota) -> Result<Self, ConfigError> {
-        limit_with(name, quota, LimitOptions::default())
+        LimitOptions::default().build(name.as_ref(), quota)
     }
 
     /// Overrides the [limiter's choice](crate::LimiterBuilder::on_outage) for this limit.
@@ -217,7 +191,7 @@ impl Limit {
     fn with(self, change: impl FnOnce(&mut LimitOptions)) -> Self {
         let mut options = self.0.options.clone();
         change(&mut options);
-        or_panic(limit_with(self.name(), self.quota().clone(), options))
+        or_panic(options.build(self.name(), self.quota().clone()))
     }
 
     #[inline]
@@ -230,7 +204,7 @@ impl Limit {
         let mut options = self.0.options.adapted_to(quota);
         // The limit may have changed its algorithm since the override was set.
         options.max_wait.take_if(|_| !quota.algorithm().refills());
-        limit_with(self.name(), quota.clone(), options)
+        options.build(self.name(), quota.clone())
     }
 
     #[inline]
@@ -325,136 +299,4 @@ impl fmt::Debug for Limit {
             .field("quota", &format_args!("{}", self.quota()))
             .finish_non_exhaustive()
     }
-}
-
-/// Makes a limit with all of its options at once.
-pub fn limit_with(
-    name: impl AsRef<str>,
-    quota: Quota,
-    mut options: LimitOptions,
-) -> Result<Limit, ConfigError> {
-    let name = name.as_ref();
-    check_name(name)?;
-    let algorithm = quota.algorithm();
-    if options.max_wait.is_some() && !algorithm.refills() {
-        return Err(config_error(format!(
-            "{algorithm} has no known wait to hold a request for; remove max_wait"
-        )));
-    }
-    if options.soft {
-        check_soft(&quota)?;
-    }
-    threshold::check(&quota, &mut options.notify_at)?;
-    let max_wait = options.max_wait.map(|span| checked_span("max_wait", span));
-    let (ban, max_wait) = (
-        options.ban.map(Ban::rule).transpose()?,
-        max_wait.transpose()?,
-    );
-    let max_wait = max_wait.filter(|_| options.is_enforced());
-    let excuses_unsettled = options.ban.is_some_and(|ban| ban.excuses_unsettled);
-    Ok(Limit(Striped::new(Settings {
-        excess: checked_excess(&quota, &options)?,
-        overdraft: max_wait.map_or(0, |max_wait| overdraft(&quota, max_wait)),
-        has_extras: quota.lent() > 0
-            || max_wait.is_some()
-            || excuses_unsettled
-            || !options.notify_at.is_empty(),
-        name: name.into(),
-        name_digest: Digester::for_names().digest(name.as_bytes()),
-        quota,
-        ban: ban.filter(|_| options.is_enforced()),
-        max_wait,
-        options,
-        counters: Counters::default(),
-        derived: OnceLock::new(),
-    })))
-}
-
-/// A bucket that is full gains nothing, so one with a tiny burst would lose tokens between a queue's
-/// calls. The queue therefore books its turns up to `BOOKED_AHEAD`, and holds each check until its own.
-fn overdraft(quota: &Quota, max_wait: Micros) -> u64 {
-    let (Algorithm::TokenBucket, 0, Some(period)) =
-        (quota.algorithm(), quota.lent(), quota.period())
-    else {
-        return 0;
-    };
-    let parts = u128::from(BOOKED_AHEAD.min(max_wait)) * u128::from(quota.count());
-    let tokens = (parts / period.as_micros().max(1)).min(MAX_AMOUNT.into()) as u64;
-    tokens.saturating_sub(quota.capacity())
-}
-
-fn check_soft(quota: &Quota) -> Result<(), ConfigError> {
-    let algorithm = quota.algorithm();
-    let problem = if !algorithm.refills() {
-        format!("{algorithm} cannot count past its quota; enforce it, or make it a shadow")
-    } else if quota.lent() > 0 {
-        "a soft limit never runs out, so it has no use for a floor; remove the floor".into()
-    } else {
-        return Ok(());
-    };
-    Err(config_error(problem))
-}
-
-fn checked_excess(quota: &Quota, options: &LimitOptions) -> Result<Option<u64>, ConfigError> {
-    let Some(percent) = options.nonzero_tolerance() else {
-        return Ok(None);
-    };
-    let (reason, remedy) = if options.ban.is_some() {
-        ("only Redis knows who is banned", "remove the ban")
-    } else if options.max_wait.is_some() {
-        ("only Redis knows whose turn it is", "remove max_wait")
-    } else if options.soft {
-        ("only Redis knows the overage", "enforce the limit")
-    } else if !options.notify_at.is_empty() {
-        (
-            "only Redis knows when a threshold is reached",
-            "remove notify_at",
-        )
-    } else {
-        return tolerance::excess(quota, percent).map(Some);
-    };
-    Err(tolerance::conflict(reason, remedy))
-}
-
-impl LimitOptions {
-    /// Whether it can refuse: it is neither a shadow nor soft.
-    #[inline]
-    pub fn is_enforced(&self) -> bool {
-        !self.shadow && !self.soft
-    }
-
-    /// The tolerance in percent, unless checks are exact.
-    pub fn nonzero_tolerance(&self) -> Option<f64> {
-        self.tolerance.filter(|percent| *percent != 0.0)
-    }
-
-    /// The options for a quota that is given at run time, when it is too late to report a conflict.
-    #[must_use]
-    pub fn adapted_to(&self, quota: &Quota) -> Self {
-        let is_possible = |percent: &f64| tolerance::excess(quota, *percent).is_ok();
-        let mut adapted = self.clone();
-        adapted.audience = Audience::ONE_CALLER;
-        adapted.tolerance = self.tolerance.filter(is_possible);
-        if !threshold::is_possible(quota) {
-            adapted.notify_at.clear();
-        }
-        adapted
-    }
-}
-
-/// The options that a limit was made with.
-pub fn limit_options(limit: &Limit) -> &LimitOptions {
-    &limit.0.options
-}
-
-/// A name goes into keys, headers and logs as it is.
-fn check_name(name: &str) -> Result<(), ConfigError> {
-    let is_plain = |byte: u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
-    if (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(is_plain) {
-        return Ok(());
-    }
-    let shown: String = name.chars().take(2 * MAX_NAME).collect();
-    Err(config_error(format!(
-        "{shown:?} cannot be a name; use 1 to {MAX_NAME} printable ASCII characters, without quotes or backslashes"
-    )))
 }

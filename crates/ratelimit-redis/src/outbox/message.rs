@@ -7,17 +7,17 @@
 use std::{mem, sync::Arc};
 
 use ratelimit_core::{
-    engine::{Action, Micros, Taken},
+    engine::{Action, Micros},
     internal::lock,
 };
 
 use super::{
-    Confirmer, InFlight, Outbox, confirm,
+    Charge, Confirmer, InFlight, Outbox, confirm,
     schedule::{Item, renewal_interval},
 };
 use crate::{
     Usage,
-    accounts::{Charge, Fate, longest_refill},
+    accounts::longest_refill,
     store::{
         op::{Failure, Op},
         redis::{Recipient, Request},
@@ -33,7 +33,7 @@ pub(super) struct Message {
     pub(super) owed: u64,
     pub(super) charge: Option<Arc<Charge>>,
     /// They hear of the first attempt.
-    waiting: Vec<Confirmer>,
+    pub(super) waiting: Vec<Confirmer>,
     /// When it stops mattering.
     expires: Micros,
     pause: Micros,
@@ -48,7 +48,7 @@ struct Sent {
 }
 
 impl Message {
-    pub(super) fn new(outbox: &Outbox, op: &Op, waiting: Vec<Confirmer>) -> Self {
+    pub(super) fn new(outbox: &Outbox, op: &Op) -> Self {
         let quota = op.limit.quota();
         let lifetime = match op.action {
             Action::Release { .. } => quota.lease_micros(),
@@ -58,7 +58,7 @@ impl Message {
         Self {
             owed: 0,
             charge: None,
-            waiting,
+            waiting: Vec::new(),
             expires: outbox.now() + lifetime,
             pause: FIRST_PAUSE,
         }
@@ -76,8 +76,9 @@ impl Message {
 
     /// Tells all who wait that it has not arrived in time.
     fn delay(&mut self, op: &Op, failure: Failure) {
-        self.waiting
-            .extend(self.charge.iter().flat_map(|charge| charge.delay()));
+        if let Some(charge) = &self.charge {
+            charge.delay();
+        }
         confirm(mem::take(&mut self.waiting), || {
             Err(failure.error(&op.limit))
         });
@@ -86,10 +87,7 @@ impl Message {
     /// Has it sent again, if the rule allows.
     fn fail(mut self, outbox: &Arc<Outbox>, usage: Usage, sent: Micros) {
         let may_repeat = match usage.answer {
-            Err(Failure::InDoubt) => !matches!(
-                usage.op.action,
-                Action::Charge { .. } | Action::Refund { .. }
-            ),
+            Err(Failure::InDoubt) => !changes_amount(&usage.op),
             Err(Failure::Foreign) => false,
             _ => true,
         };
@@ -104,23 +102,12 @@ impl Message {
     }
 
     fn end(self, outbox: &Arc<Outbox>, usage: &Usage, sent: Micros) {
-        if matches!(
-            usage.op.action,
-            Action::Charge { .. } | Action::Refund { .. }
-        ) {
+        if changes_amount(&usage.op) {
             outbox.accounts.acknowledge(usage, self.owed, sent);
         }
         outbox.on_answer(usage);
         if let Some(charge) = &self.charge {
-            let fate = match usage.answer.map(|outcome| outcome.taken) {
-                Ok(Taken::Spent(stamp)) => Fate::Counted(stamp),
-                // Its window had ended. No window has this stamp, so a refund changes nothing either.
-                Ok(_) => Fate::Counted(0),
-                Err(_) => Fate::Lost,
-            };
-            if let Some(refund) = charge.end(fate) {
-                outbox.apply_refund(charge, refund);
-            }
+            outbox.end_charge(charge, usage.answer);
         }
         confirm(self.waiting, || Ok(usage.answer.ok()));
     }
@@ -134,7 +121,7 @@ impl Recipient for Sent {
             if matches!(usage.op.action, Action::Release { .. }) {
                 let again = Message {
                     expires: mem::take(&mut self.message.expires),
-                    ..Message::new(&self.outbox, &usage.op, Vec::new())
+                    ..Message::new(&self.outbox, &usage.op)
                 };
                 again.fail(&self.outbox, usage.clone(), self.at);
             }
@@ -143,17 +130,16 @@ impl Recipient for Sent {
     }
 
     fn receive(self: Box<Self>, mut usages: Vec<Usage>) {
-        let Self {
-            outbox,
-            mut message,
-            at,
-            ..
-        } = *self;
+        let (outbox, mut message) = (&self.outbox, self.message);
         let Some(usage) = usages.pop() else { return };
         if let Err(failure) = usage.answer {
             message.delay(&usage.op, failure);
-            return message.fail(&outbox, usage, at);
+            return message.fail(outbox, usage, self.at);
         }
-        message.end(&outbox, &usage, at);
+        message.end(outbox, &usage, self.at);
     }
+}
+
+fn changes_amount(op: &Op) -> bool {
+    matches!(op.action, Action::Charge { .. } | Action::Refund { .. })
 }

@@ -3,6 +3,7 @@
 //!
 //! A message leaves at once or when it is due. `message.rs` has the one rule for sending it again.
 
+mod charge;
 mod message;
 mod schedule;
 
@@ -17,19 +18,19 @@ use std::{
 
 use futures_util::future::select;
 use ratelimit_core::{
-    Quota,
     engine::{Action, Micros, Outcome},
     internal::lock,
 };
 use tokio::sync::{Notify, oneshot};
 
+pub(crate) use self::charge::{Charge, Due};
 use self::{
     message::Message,
     schedule::{Item, Schedule},
 };
 use crate::{
     Error, Usage,
-    accounts::{Accounts, Charge, Fate, Refund, Refunded},
+    accounts::Accounts,
     answer::events::{ThresholdHook, report_marks},
     store::{
         op::{Failure, Op, PEEK},
@@ -38,10 +39,6 @@ use crate::{
     support::clock::{Clock, micros},
 };
 
-/// A charge is sent within this time, or within a tenth of its quota's period.
-const MAX_DELAY: Micros = 1_000_000;
-/// Due times are rounded down to this part of the delay, so that charges share calls.
-const TICKS_PER_DELAY: u64 = 8;
 /// What is due waits while this much is in flight. A check waits behind no more, and it is enough
 /// for 80,000 charges a second across a round trip of 50 ms.
 const MAX_IN_FLIGHT: u64 = 4_096;
@@ -50,7 +47,8 @@ const DRAIN_POLL: Duration = Duration::from_millis(1);
 /// Whether a change has arrived in time, with Redis's answer if it had to be sent.
 type Confirmed = Result<Option<Outcome>, Error>;
 pub(crate) type Confirmation = oneshot::Receiver<Confirmed>;
-pub(crate) type Confirmer = oneshot::Sender<Confirmed>;
+/// To drop it says that the change has not arrived in time.
+type Confirmer = oneshot::Sender<Confirmed>;
 
 pub(crate) struct Outbox {
     redis: Redis,
@@ -93,42 +91,10 @@ impl Outbox {
     }
 
     /// Sends a refund, a release or the rest of a cost, ahead of whatever this thread queues next.
-    pub(crate) fn send(self: &Arc<Self>, mut change: Usage) -> Confirmation {
+    pub(crate) fn send(self: &Arc<Self>, change: Usage) -> Confirmation {
         let (confirmer, confirmation) = oneshot::channel();
-        let mut message = Message::new(self, &change.op, vec![confirmer]);
-        match change.op.action {
-            Action::Charge { amount, .. } => {
-                message.owed = self.accounts.owe(&change.op, amount);
-                if self.on_threshold.is_some() {
-                    change.op.claim_thresholds();
-                }
-            }
-            Action::Release { slot, .. } => lock(&self.schedule).end_lease(slot),
-            _ => {}
-        }
-        self.send_change(change, message);
+        self.send_change(change, vec![confirmer]);
         confirmation
-    }
-
-    /// Has a charge sent in a while, by when more takes may have joined it.
-    pub(crate) fn charge_later(&self, charge: Arc<Charge>) {
-        let due = due(charge.take.limit.quota(), self.now());
-        self.add(Item::Charge(charge), due);
-    }
-
-    /// Sends a charge unless it has been sent, ahead of whatever this thread queues next.
-    pub(crate) fn charge_now(self: &Arc<Self>, charge: Arc<Charge>) {
-        if let Some(
-            op @ Op {
-                action: Action::Charge { amount, .. },
-                ..
-            },
-        ) = charge.begin_sending()
-        {
-            let mut message = Message::new(self, &op, Vec::new());
-            (message.owed, message.charge) = (amount, Some(charge));
-            message.send(self, Usage::new(op, &[]));
-        }
     }
 
     /// Sends what `op`'s account has admitted on credit, so that `op` comes behind it.
@@ -136,14 +102,6 @@ impl Outbox {
         if let Some(charge) = op.limit.excess().and_then(|_| self.accounts.charge_of(op)) {
             self.charge_now(charge);
         }
-    }
-
-    /// Gives back `amount` of a take that joined `charge`.
-    pub(crate) fn refund(self: &Arc<Self>, charge: &Charge, amount: u64) -> Confirmation {
-        let (confirmer, confirmation) = oneshot::channel();
-        let waiting = vec![confirmer];
-        self.apply_refund(charge, Refund { amount, waiting });
-        confirmation
     }
 
     /// Follows up what Redis has made of an operation.
@@ -161,12 +119,8 @@ impl Outbox {
                 self.claim(usage, usage.op.claimant);
             }
         }
-        if let Some(hook) = self
-            .on_threshold
-            .clone()
-            .filter(|_| usage.outcome().marks > 0)
-        {
-            let (usage, in_flight) = (usage.clone(), self.begin());
+        if let (Some(hook), 1..) = (&self.on_threshold, usage.outcome().marks) {
+            let (hook, usage, in_flight) = (hook.clone(), usage.clone(), self.begin());
             // Every check needs the limiter's thread, so a slow hook must not hold it.
             self.redis.runtime().spawn_blocking(Box::new(move || {
                 report_marks(&hook, &usage);
@@ -186,7 +140,7 @@ impl Outbox {
     pub(crate) fn claim(self: &Arc<Self>, usage: &Usage, claimant: u32) {
         let mut claim = usage.then(PEEK);
         claim.op.claimant = claimant;
-        Message::new(self, &claim.op, Vec::new()).send(self, claim);
+        Message::new(self, &claim.op).send(self, claim);
     }
 
     /// Sends all that is held back, frees every slot, and waits for the replies and the hooks. It gives
@@ -233,9 +187,7 @@ impl Outbox {
             let item = lock(&self.schedule).pop(now);
             match item {
                 Some(Item::Charge(charge)) => self.charge_now(charge),
-                Some(Item::Lease(op)) => {
-                    Message::new(self, &op, Vec::new()).send(self, Usage::new(op, &[]))
-                }
+                Some(Item::Lease(op)) => Message::new(self, &op).send(self, Usage::new(op, &[])),
                 Some(Item::Retry(usage, message)) => message.send(self, *usage),
                 None => return false,
             }
@@ -243,29 +195,21 @@ impl Outbox {
         true
     }
 
-    fn send_change(self: &Arc<Self>, change: Usage, message: Message) {
-        let op = change.op.clone();
+    fn send_change(self: &Arc<Self>, mut change: Usage, waiting: Vec<Confirmer>) {
+        let (op, mut message) = (change.op.clone(), Message::new(self, &change.op));
+        message.waiting = waiting;
+        match op.action {
+            Action::Charge { amount, .. } => {
+                message.owed = self.accounts.owe(&op, amount);
+                if self.on_threshold.is_some() {
+                    change.op.claim_thresholds();
+                }
+            }
+            Action::Release { slot, .. } => lock(&self.schedule).end_lease(slot),
+            _ => {}
+        }
         message.send(self, change);
         self.accounts.on_change(&op);
-    }
-
-    fn apply_refund(self: &Arc<Self>, charge: &Charge, refund: Refund) {
-        let too_late = || Err(Failure::InDoubt.error(&charge.take.limit));
-        match charge.refund(refund) {
-            Refunded::Deducted(Refund { amount, waiting }) => {
-                self.accounts.deduct(&charge.take, amount);
-                confirm(waiting, || Ok(None));
-            }
-            Refunded::Deferred(waiting)
-            | Refunded::AfterTheEnd(Refund { waiting, .. }, Fate::Lost) => {
-                confirm(waiting, too_late)
-            }
-            Refunded::AfterTheEnd(Refund { amount, waiting }, Fate::Counted(stamp)) => {
-                let op = charge.take.then(Action::Refund { amount, stamp });
-                let message = Message::new(self, &op, waiting);
-                self.send_change(Usage::new(op, &[]), message);
-            }
-        }
     }
 
     fn add(&self, item: Item, due: Micros) {
@@ -299,16 +243,7 @@ impl Drop for InFlight {
 }
 
 fn confirm(waiting: Vec<Confirmer>, result: impl Fn() -> Confirmed) {
-    waiting
-        .into_iter()
-        .for_each(|confirmer| _ = confirmer.send(result()));
-}
-
-/// When to send a charge that opens at `now`.
-fn due(quota: &Quota, now: Micros) -> Micros {
-    let tenth = quota
-        .period()
-        .map_or(MAX_DELAY, |period| micros(period) / 10);
-    let delay = tenth.clamp(TICKS_PER_DELAY, MAX_DELAY);
-    now + delay - (now + delay) % (delay / TICKS_PER_DELAY)
+    for confirmer in waiting {
+        _ = confirmer.send(result());
+    }
 }

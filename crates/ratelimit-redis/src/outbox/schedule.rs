@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 use foldhash::HashMap;
 use ratelimit_core::engine::{Action, Micros, SlotId};
 
-use super::message::Message;
-use crate::{Usage, accounts::Charge, store::op::Op};
+use super::{Charge, message::Message};
+use crate::{Usage, store::op::Op};
 
 /// A slot survives one lost renewal.
 const RENEWALS_PER_LEASE: u64 = 3;

@@ -153,9 +153,7 @@ impl Failure {
     /// What the application is told of an operation on `limit`.
     pub(crate) fn error(self, limit: &Limit) -> Error {
         match self {
-            Self::Unavailable | Self::InDoubt | Self::CrossShard => {
-                Error::unavailable("Redis is not answering")
-            }
+            Self::Unavailable | Self::InDoubt | Self::CrossShard => Error::no_answer(),
             Self::Foreign => Error::unavailable(format!(
                 "a Redis key of the limit {:?} holds another program's value; delete it, or choose another prefix",
                 limit.name()

@@ -77,6 +77,13 @@ impl ManualClock {
         self.wake_sleepers();
     }
 
+    /// The earliest time that a waiting check, polled since the clock last moved, needs it to show.
+    #[doc(hidden)]
+    pub fn next_wake(&self) -> Option<SystemTime> {
+        let ticks = self.0.next_wake.load(Ordering::SeqCst);
+        (ticks < Micros::MAX).then(|| SystemTime::UNIX_EPOCH + Duration::from_micros(ticks))
+    }
+
     fn wake_sleepers(&self) {
         self.0.next_wake.store(Micros::MAX, Ordering::SeqCst);
         self.0.moved.notify_waiters();
@@ -91,12 +98,6 @@ impl Default for ManualClock {
     fn default() -> Self {
         Self::new()
     }
-}
-
-/// The earliest time that a waiting check, polled since the clock last moved, needs it to show.
-pub fn next_wake(clock: &ManualClock) -> Option<SystemTime> {
-    let ticks = clock.0.next_wake.load(Ordering::SeqCst);
-    (ticks < Micros::MAX).then(|| SystemTime::UNIX_EPOCH + Duration::from_micros(ticks))
 }
 
 /// The time as this process knows it.

@@ -19,7 +19,7 @@ const MAX_SEARCHED: usize = 256;
 /// One limit's entries lie together, so a search jumps. A prime reaches every entry.
 const SEARCH_STRIDE: usize = 1_000_003;
 
-pub(crate) trait Entry {
+pub(crate) trait Entry: Default {
     fn worth(&self, now: Micros) -> Worth;
 }
 
@@ -36,6 +36,12 @@ pub(crate) enum Worth {
     Enforcing,
     /// It is never evicted.
     Pinned,
+}
+
+impl Default for Worth {
+    fn default() -> Self {
+        Self::Used(0)
+    }
 }
 
 impl Worth {
@@ -95,15 +101,10 @@ impl<E: Entry> Table<E> {
 
     /// `op`'s entry, or else a new one if there is room for it.
     #[inline]
-    pub(crate) fn get_or_insert(
-        &mut self,
-        op: &Op,
-        new: impl FnOnce() -> E,
-        now: Micros,
-    ) -> Option<&mut E> {
+    pub(crate) fn get_or_insert(&mut self, op: &Op, now: Micros) -> Option<&mut E> {
         let index = match self.entries.get_index_of(&op.account()) {
             Some(index) => index,
-            None if self.insert(op, new(), now) => self.entries.len() - 1,
+            None if self.insert(op, E::default(), now) => self.entries.len() - 1,
             None => return None,
         };
         Some(&mut self.entries[index].1)

@@ -16,6 +16,14 @@ on_both_stores! {
         assert_eq!(peek().await.verdict(), later(secs(60)));
     }
 
+    async fn a_charge_that_was_settled_at_its_estimate_cannot_be_refunded(rig) {
+        let tokens = limit(Quota::per_day(100));
+        let receipt = charge(&rig, &tokens, 10).await;
+        receipt.settle(tokens.name(), 10).await.unwrap();
+        receipt.refund().await.unwrap();
+        assert_eq!(rig.limiter.peek(&tokens, UID).await.unwrap().remaining(), 90);
+    }
+
     async fn a_reset_makes_the_quota_whole(rig) {
         for limit in each_rate(3) {
             assert_eq!(rig.admitted(&limit, 4).await, 3);

@@ -122,7 +122,8 @@ impl Rig {
 
     /// Whether a check is asleep, and due to wake no later than `span` from now.
     pub(super) fn has_sleeper_within(&self, span: Duration) -> bool {
-        crate::support::clock::next_wake(&self.clock)
+        self.clock
+            .next_wake()
             .is_some_and(|wake| wake <= self.clock.now() + span)
     }
 

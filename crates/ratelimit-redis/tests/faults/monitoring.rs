@@ -9,7 +9,7 @@ use std::{
 use ratelimit_redis::{
     Ban, CalendarUnit, Check, ErrorKind, Limit, Limiter, LimiterBuilder, OnOutage, Quota, RuleTop,
     TopEntry,
-    internal::{Operator, Setting, Subject, limit_options},
+    internal::{LimitOptions, Operator, Setting, Subject},
 };
 use test_servers::{Cluster, Redis, Sentinel, Twemproxy, wait_until};
 
@@ -264,7 +264,7 @@ fn a_published_limit_reads_back_with_the_same_terms() {
     wait_until("all are published", || {
         status().rules().len() == limits.len()
     });
-    let terms = |limit: &Limit| format!("{limit:?} {:?}", limit_options(limit));
+    let terms = |limit: &Limit| format!("{limit:?} {:?}", LimitOptions::of(limit));
     for limit in &limits {
         assert_eq!(
             terms(status().rule(limit.name()).unwrap().limit()),

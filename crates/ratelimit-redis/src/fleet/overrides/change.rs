@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Limit, Limiter, OverrideQuota,
-    limit::limit_options,
+    limit::LimitOptions,
     store::redis::UNEXPECTED,
     uid::{address::parse_range, digest::Digest, handle::UidRef},
 };
@@ -66,7 +66,7 @@ pub enum Setting {
 impl Operator<'_> {
     /// One uid, under every limit with this one's name.
     pub fn uid(self, limit: &Limit, uid: UidRef<'_>) -> Result<Subject, Error> {
-        let (digest, uid) = self.identify(uid, limit_options(limit).reveal_uids)?;
+        let (digest, uid) = self.identify(uid, LimitOptions::of(limit).reveal_uids)?;
         let (id, limit) = (Id::Uid(limit.name().into(), digest), Some(limit.clone()));
         Ok(Subject { id, limit, uid })
     }

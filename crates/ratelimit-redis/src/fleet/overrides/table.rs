@@ -15,7 +15,7 @@ use super::{
     replacement::Replacement,
 };
 use crate::{
-    limit::{audience::Audience, limit_options},
+    limit::{LimitOptions, audience::Audience},
     store::op::Op,
     uid::digest::{Digest, Digester},
 };
@@ -145,7 +145,7 @@ impl Table {
     pub(super) fn replacement(&self, op: &Op, now: impl Fn() -> Micros) -> Option<&Replacement> {
         let find = |key| self.get(key, &now)?.replacement();
         find(Key::Account(op.account())).or_else(|| {
-            let audience = limit_options(&op.limit).audience;
+            let audience = LimitOptions::of(&op.limit).audience;
             find(Key::Audience(audience.under(op.limit.name_digest())?))
         })
     }

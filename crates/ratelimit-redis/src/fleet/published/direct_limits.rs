@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use crate::{Limit, limit::limit_options, uid::digest::Digest};
+use crate::{Limit, limit::LimitOptions, uid::digest::Digest};
 
 pub(super) const MAX_NAMES: usize = 1_000;
 
@@ -18,7 +18,7 @@ const IDLE: Duration = Duration::from_secs(300);
 /// The HTTP layer marks its rules' limits, and publishes them itself.
 #[inline]
 pub(super) fn is_direct(limit: &Limit) -> bool {
-    limit_options(limit).extension.is_none()
+    LimitOptions::of(limit).extension.is_none()
 }
 
 #[derive(Default)]

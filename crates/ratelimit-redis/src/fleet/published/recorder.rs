@@ -14,7 +14,7 @@ use super::{
     direct_limits::{MAX_NAMES, MAX_QUOTAS, is_direct},
     sketch::Traffic,
 };
-use crate::{Limit, limit::limit_options, support::striped::thread_number, uid::digest::Digest};
+use crate::{Limit, limit::LimitOptions, support::striped::thread_number, uid::digest::Digest};
 
 /// Up to this many threads each have a lock to themselves.
 const STRIPES: usize = 64;
@@ -79,7 +79,7 @@ impl Rules {
         let Some(recorded) = recorded else {
             return;
         };
-        let shown = limit_options(limit).reveal_uids.then_some(text);
+        let shown = LimitOptions::of(limit).reveal_uids.then_some(text);
         recorded.traffic.checks.add(uid, shown);
         if is_refused {
             recorded.traffic.refusals.add(uid, shown);

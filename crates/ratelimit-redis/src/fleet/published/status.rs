@@ -11,7 +11,7 @@ use super::{Publication, read_keys};
 use crate::{
     Limit,
     fleet::sync::PROCESSES,
-    limit::{LimitOptions, limit_options, limit_with},
+    limit::LimitOptions,
     store::redis::{Redis, ScriptError, script::READ_IDS},
     uid::digest::Digester,
 };
@@ -210,7 +210,7 @@ impl RuleStatus {
     fn parse(document: &Value, shared: &Arc<Value>) -> Option<Self> {
         let rule = RuleDocument::deserialize(document).ok()?;
         Some(Self {
-            limit: limit_with(rule.name, rule.quota, rule.options).ok()?,
+            limit: rule.options.build(&rule.name, rule.quota).ok()?,
             tiers: rule.tiers,
             uid: rule.uid,
             processes: 0,
@@ -227,7 +227,7 @@ impl RuleDocument {
             quota: limit.quota().clone(),
             uid: "app".into(),
             tiers: Vec::new(),
-            options: limit_options(limit).clone(),
+            options: LimitOptions::of(limit).clone(),
         }
     }
 }
