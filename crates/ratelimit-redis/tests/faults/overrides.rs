@@ -552,3 +552,26 @@ fn an_override_that_outlives_its_limits_algorithm_is_logged_once() {
         assert_eq!(log().matches("has another algorithm").count(), 1);
     });
 }
+
+#[test]
+fn an_override_that_cannot_be_read_is_logged_once() {
+    with_log(tracing::Level::WARN, || {
+        let (redis, api) = (Redis::start(), hourly("api", 5));
+        let writer = slow().redis(redis.url()).unwrap();
+        for (uid, value) in [("ada", "9/1h"), ("bob", "{}"), ("cy", r#"{"quota":"?"}"#)] {
+            set(&writer, &api, uid, per_hour(9));
+            let (key, id) = (
+                format!("{KEYS}:entries"),
+                format!("={} api", writer.handle(uid)),
+            );
+            let mut damage = redis::cmd("HSET");
+            damage.arg(key).arg(id).arg(format!("1\n0\n{value}"));
+            assert_eq!(damage.query(&mut redis.connection()), Ok(0));
+        }
+        let reader = slow().redis(redis.url()).unwrap();
+        for uid in ["ada", "bob", "cy"].repeat(2) {
+            assert_eq!(count(&reader, &api, uid), 5);
+        }
+        assert_eq!(log().matches("cannot read").count(), 3);
+    });
+}

@@ -59,7 +59,7 @@ impl fmt::Display for Id {
 }
 
 /// What they get. It is stored as JSON, with the uid on a second line.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Value {
     /// A block has none.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,7 +137,7 @@ impl Entry {
 
     /// There is none if this process cannot read the quota.
     pub(super) fn replacement(&self) -> Option<&Replacement> {
-        let read = || Replacement::read(Value::parse(&self.value)?, self.id.limit_name()?);
+        let read = || Replacement::read(&self.value, self.id.limit_name()?);
         self.replacement.get_or_init(read).as_deref()
     }
 }

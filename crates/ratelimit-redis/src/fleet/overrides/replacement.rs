@@ -23,12 +23,15 @@ pub(super) struct Replacement {
 
 impl Replacement {
     /// Gives `None` for a quota that this process cannot read.
-    pub(super) fn read(value: Value, rule: &str) -> Option<Box<Self>> {
+    pub(super) fn read(value: &[u8], rule: &str) -> Option<Box<Self>> {
+        let value = Value::parse(value).unwrap_or_default();
         let warn = |cause: &_| {
             tracing::warn!(target: "ratelimit_redis", rule, %cause, "an override has a quota that this process cannot read, so it does not apply here");
         };
         Some(Box::new(Self {
-            quota: OverrideQuota::parse(&value.quota?).inspect_err(warn).ok()?,
+            quota: OverrideQuota::parse(&value.quota.unwrap_or_default())
+                .inspect_err(warn)
+                .ok()?,
             given: value.given,
             limits: Mutex::default(),
             algorithm_warning: Once::new(),
