@@ -17,7 +17,8 @@ use crate::{
 
 pub(crate) fn run(context: &Context, strict: bool) -> Result<Report, Failure> {
     let rules = context.rules()?;
-    if context.has_redis() && context.file().is_some() && context.stated_prefix().is_none() {
+    let lacks_prefix = context.file().is_some() && context.stated_prefix().is_none();
+    if lacks_prefix && context.has_redis() {
         return Err(Exit::BadFile.because(
             "a limiter on Redis needs a prefix; add `prefix = \"shop\"` under [store], with your service's name, or pass the --prefix that your code sets",
         ));
@@ -44,6 +45,9 @@ pub(crate) fn run(context: &Context, strict: bool) -> Result<Report, Failure> {
             Some(index) => format!("Warning: rule {:?}: {}", rules[index].name, warning.message),
             None => format!("Warning: {}", warning.message),
         });
+    }
+    if lacks_prefix {
+        report.line("It has no prefix, so a server on Redis starts only if its code sets one.");
     }
     if strict && !warnings.is_empty() {
         report.exit = Exit::PolicyWarnings;
@@ -109,6 +113,7 @@ pub(crate) fn rule_rows(start: Row, rule: &RuleSettings, shows_most: bool) -> Ve
     let listed = rule.routes.as_deref().unwrap_or_default();
     let routes = match listed {
         [] if uid == "app" => "none".into(),
+        [] if rule.by_name => "where named".into(),
         [] => "all".into(),
         routes => routes.join(", "),
     };

@@ -1,6 +1,8 @@
 //! `top`: each rule's most refused and busiest uids of the last five minutes.
 
-use ratelimit_http::TopEntry;
+use std::collections::BTreeSet;
+
+use ratelimit_http::{RuleTop, TopEntry};
 use serde_json::json;
 
 use crate::{
@@ -48,10 +50,25 @@ pub(crate) fn run(context: &Context, wanted: Option<&str>) -> Result<Report, Fai
         }));
     }
     report.set("rules", objects);
+    // A route that matches nothing, or a rule by name that nothing names, shows nowhere else.
+    let fleet = context.fleet()?;
+    let published = fleet.rules().iter().map(|rule| rule.limit().name());
+    let checked = BTreeSet::from_iter(rules.iter().map(RuleTop::limit_name));
+    let unchecked = published.filter(|name| wanted.is_none() && !checked.contains(name));
+    let unchecked = Vec::from_iter(BTreeSet::from_iter(unchecked));
+    report.set("unchecked", &unchecked);
     if rules.is_empty() {
         let of_rule = wanted.map_or(String::new(), |name| format!(" of {name:?}"));
         report.only(format!(
             "No process has reported a check{of_rule} under the prefix {prefix:?} in the last five minutes."
+        ));
+    }
+    if fleet.processes().is_empty() && rules.is_empty() {
+        report.line("See that --prefix and this command's version are the servers'.");
+    } else if !unchecked.is_empty() {
+        report.paragraph(format!(
+            "No checks: {}. If you expect some, see that each one's routes match, and that code names it if it is by name.",
+            unchecked.join(", ")
         ));
     }
     Ok(report)

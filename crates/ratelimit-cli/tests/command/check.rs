@@ -22,7 +22,7 @@ fn check_fails_where_a_server_would_not_start() {
         .run("check")
         .assert(1, &["instances = 4"]);
     let no_prefix = crate::api("quota = '5/s'\nuid = 'caller'");
-    no_prefix.run("check").assert(0, &[]);
+    no_prefix.run("check").assert(0, &["It has no prefix"]);
     let redis = Redis::start();
     let no_prefix = no_prefix.with("REDIS_URL", redis.url());
     no_prefix.run("check").assert(1, &["prefix = \"shop\""]);

@@ -123,6 +123,16 @@ fn status_follows_the_processes_and_their_rules() {
 }
 
 #[tokio::test]
+async fn top_names_the_rules_that_nothing_has_checked() {
+    let fleet = Fleet::start();
+    fleet.check("api", "ada", 2).await;
+    let top = fleet.wait_for("top", |top| top["rules"][0].is_object());
+    assert_eq!(top["unchecked"], json!(["account", "edge", "keys"]));
+    let run = fleet.operator.run("top");
+    run.assert(0, &["No checks: account, edge, keys."]);
+}
+
+#[tokio::test]
 async fn every_command_takes_a_handle_from_top_even_without_the_secret() {
     let fleet = Fleet::start();
     fleet.check("api", "ada", 10).await;
@@ -264,7 +274,7 @@ fn a_wrong_prefix_rule_or_redis_is_named() {
     #[rustfmt::skip]
     let rows = [
         ("status --prefix shop", 0, "No process syncs under the prefix \"shop\""),
-        ("top --prefix shop", 0, "No process has reported a check"),
+        ("top --prefix shop", 0, "See that --prefix"),
         ("top --rule API", 0, "No process has reported a check"),
         ("top --rule apu", 2, "it has api, account"),
         ("inspect api ada --prefix shop", 2, "--prefix"),
