@@ -144,6 +144,49 @@ fn a_direct_check_whose_caller_stops_waiting_gets_its_reply_and_keeps_the_connec
 }
 
 #[test]
+fn a_direct_check_whose_caller_has_gone_is_still_overdue_at_its_deadline() {
+    let redis = Redis::start();
+    let client = Client::of(&redis);
+    let (sending, caller) = client.direct("a");
+    let before = count(&redis, "a");
+    redis.freeze();
+    client
+        .runtime
+        .block_on(async { assert!(sending.now_or_never().is_none()) });
+    assert_eq!(caller.next(), Some(Told::Overdue));
+    redis.thaw();
+    assert_eq!(caller.next(), Some(Told::Count(before + 1)));
+}
+
+#[test]
+fn a_pause_of_a_direct_check_s_own_task_is_not_held_against_redis() {
+    let redis = Redis::start();
+    let client = Client::of(&redis);
+    let (mut sending, caller) = client.direct("a");
+    let before = count(&redis, "a");
+    redis.freeze();
+    client.runtime.block_on(async {
+        assert!((&mut sending).now_or_never().is_none());
+        std::thread::sleep(client.network.timeout() * 3 / 2);
+        assert!((&mut sending).now_or_never().is_none());
+        redis.thaw();
+        sending.await;
+    });
+    assert_eq!(caller.so_far(), [Told::Count(before + 1)]);
+}
+
+#[test]
+fn a_direct_check_that_misses_its_script_runs_once() {
+    let redis = Redis::start();
+    let client = Client::of(&redis);
+    let (sending, caller) = client.direct("a");
+    let before = count(&redis, "a");
+    redis.run("SCRIPT FLUSH");
+    client.runtime.block_on(sending);
+    assert_eq!(caller.next(), Some(Told::Count(before + 1)));
+}
+
+#[test]
 fn a_direct_check_is_in_doubt_if_its_runtime_shuts_down() {
     let redis = Redis::start();
     let client = Client::of(&redis);
