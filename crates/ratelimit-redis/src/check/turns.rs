@@ -74,26 +74,41 @@ impl Checker {
 
     /// Runs a job of `key`'s queue to its end, whichever waiters leave meanwhile.
     fn start_job(self: &Arc<Self>, key: &Op, round: Round) {
-        let (checker, key) = (self.clone(), key.clone());
-        let job = async move {
-            if !round.is_empty() {
-                checker.run_round(&key, round).await;
-            }
-            let amounts = checker.queues.with(&key, Queue::unknown_turns);
-            if let Some(amounts) = amounts.filter(|amounts| !amounts.is_empty()) {
-                checker.run_forecast(&key, amounts).await;
-            }
-        };
-        match self.store.redis() {
-            // On the limiter's thread, a whole round is queued before any of it is written to Redis.
-            Some(redis) => redis.runtime().spawn(Box::pin(job)),
+        let Some(redis) = self.store.redis() else {
             // A store in memory answers at once.
-            None => _ = job.now_or_never(),
+            self.run_job(key, round).now_or_never();
+            return;
+        };
+        // On the limiter's thread, a whole round is queued before any of it is written to Redis.
+        let (checker, key) = (self.clone(), key.clone());
+        redis.runtime().spawn(Box::pin(async move {
+            checker.run_job(&key, round).await;
+            // Leaving the next job to a waiter would lose turns while the application is busy.
+            let next = |queue: &mut Queue| queue.next_job(checker.clock.ticks());
+            while let Some(Some(round)) = checker.queues.with(&key, next) {
+                // In an outage a job waits for nothing, and must not keep the thread to itself.
+                tokio::task::yield_now().await;
+                checker.run_job(&key, round).await;
+            }
+        }));
+    }
+
+    async fn run_job(self: &Arc<Self>, key: &Op, round: Round) {
+        let sent = self.clock.ticks();
+        let mut answers = self.run_round(round).await;
+        let amounts = self.queues.with(key, |queue| {
+            if !answers.is_empty() {
+                queue.end_round(&mut answers, sent, self.clock.ticks());
+            }
+            queue.unknown_turns()
+        });
+        if let Some(amounts) = amounts.filter(|amounts| !amounts.is_empty()) {
+            self.run_forecast(key, amounts).await;
         }
     }
 
-    async fn run_round(self: &Arc<Self>, key: &Op, round: Round) {
-        let (sent, mut role, mut may_go_on) = (self.clock.ticks(), Role::Head, true);
+    async fn run_round(self: &Arc<Self>, round: Round) -> Vec<(u64, Option<Unclaimed>)> {
+        let (mut role, mut may_go_on) = (Role::Head, true);
         let attempts = round.into_iter().map(|(number, mut usages)| {
             let turn = self.queues.turn(mem::replace(&mut role, Role::Follower));
             usages.iter_mut().for_each(|usage| usage.op.turn = turn);
@@ -110,9 +125,7 @@ impl Checker {
             }
         });
         // The first poll queues the calls, in their order.
-        let mut answers = join_all(attempts).await;
-        let end = |queue: &mut Queue| queue.end_round(&mut answers, sent, self.clock.ticks());
-        self.queues.with(key, end);
+        join_all(attempts).await
     }
 
     async fn run_forecast(&self, key: &Op, amounts: Vec<u64>) {

@@ -24,6 +24,10 @@ pub(crate) struct Queue {
     entries: BTreeMap<u64, Entry>,
     /// Those that are answered already, in the order of their turns.
     booked: VecDeque<Booked>,
+    /// The sum of the entries' costs.
+    total: u64,
+    /// The same for the likely ones, which are all that a turn is reckoned by.
+    expected: u64,
     schedule: Schedule,
     /// The cost that left with the last round, as a guess at what will with the next.
     last_answered: u64,
@@ -42,7 +46,7 @@ pub(super) struct Booked {
 
 /// What a waiter is to do next.
 pub(crate) enum Step {
-    /// Run a job to its end. Its round is empty if only a forecast is needed.
+    /// Run the job of this round to its end.
     Run(Round),
     /// Wait for a signal, or until this time.
     Sleep(Option<Micros>),
@@ -53,6 +57,8 @@ impl Queue {
         Self {
             entries: BTreeMap::new(),
             booked: VecDeque::new(),
+            total: 0,
+            expected: 0,
             schedule,
             last_answered: 0,
             is_due: false,
@@ -76,22 +82,22 @@ impl Queue {
     /// Whether every check has been sent, with enough left for them and for `op`. Without this, steady
     /// traffic within the quota would keep a queue going for good.
     pub(super) fn has_room_for_all_and(&self, op: &Op) -> bool {
-        let costs = self.entries.values().map(|entry| entry.cost);
         self.booked.is_empty()
-            && self.entries.values().all(|entry| entry.is_sent)
-            && self.schedule.spare() >= costs.sum::<u64>() + op.needed()
+            && self.entries.values().rev().all(|entry| entry.is_sent)
+            && self.schedule.spare() >= self.total + op.needed()
     }
 
     /// Adds a check, or refuses it if its turn is too late. In a full queue it takes the place of the
     /// last doubtful check, and without one it is refused.
     pub(super) fn add(&mut self, number: u64, entry: Entry, may_grow: bool, now: Micros) {
         let is_full = !may_grow || self.entries.len() >= MAX_LENGTH;
-        self.entries.insert(number, entry);
+        self.insert(number, entry);
         self.review(number, now);
         if is_full && self.entries.contains_key(&number) {
             let is_doubtful =
                 |entry: &Entry| entry.prospect == Prospect::Doubtful && !entry.is_sent;
-            let last = self.entries.iter().rfind(|(_, entry)| is_doubtful(entry));
+            let find = || self.entries.iter().rfind(|(_, entry)| is_doubtful(entry));
+            let last = (self.expected < self.total).then(find).flatten();
             self.turn_away(last.map_or(number, |(last, _)| *last), now);
         }
     }
@@ -113,7 +119,7 @@ impl Queue {
             |usage: &&Usage| usage.op.account() != account && usage.limit().is_enforced();
         let others: Vec<_> = usages.iter().filter(is_other).cloned().collect();
         if !entry.is_sent && others.iter().any(|usage| entry.cannot_outwait(usage, sent)) {
-            if let Some(entry) = self.entries.remove(&number) {
+            if let Some(entry) = self.remove(number) {
                 entry.end(Ending::Refused(others));
             }
             return;
@@ -127,14 +133,16 @@ impl Queue {
             true => Prospect::Likely,
             false => Prospect::Doubtful,
         };
-        let entry = self.entries.entry(number);
-        entry.and_modify(|entry| entry.prospect = prospect);
+        if let Some(mut entry) = self.remove(number) {
+            entry.prospect = prospect;
+            self.insert(number, entry);
+        }
         self.review(number, now);
     }
 
     /// Removes a check. Dropping its booking gives back what it took, which needs the queue unlocked.
     pub(super) fn leave(&mut self, number: u64) -> Option<Booked> {
-        self.entries.remove(&number);
+        self.remove(number);
         let index = self.booked.iter().position(|one| one.number == number)?;
         self.booked.remove(index)
     }
@@ -182,20 +190,23 @@ impl Queue {
             let booked = self.booked.iter().find(|booked| booked.number == number);
             return Step::Sleep(booked.map(|booked| booked.turn));
         };
-        let mut until = entry.deadline;
-        if let Some((first, time)) = self.timer() {
-            if time <= now || self.entries.values().any(|entry| entry.needs_forecast) {
-                self.is_busy = true;
-                return Step::Run(if time <= now { self.round() } else { vec![] });
-            }
-            if first == number {
-                until = until.min(time);
-            }
+        let own_timer = self.timer().filter(|(first, _)| *first == number);
+        let until = own_timer.map_or(entry.deadline, |(_, time)| time.min(entry.deadline));
+        if let Some(round) = self.next_job(now) {
+            return Step::Run(round);
         }
         if until <= now {
             self.turn_away(number, now);
         }
         Step::Sleep(Some(until))
+    }
+
+    /// Begins the job that is due, if there is one. Its round is empty if it needs only a forecast.
+    pub(crate) fn next_job(&mut self, now: Micros) -> Option<Round> {
+        let is_due = self.timer()?.1 <= now;
+        self.is_busy = is_due || self.entries.values().any(|entry| entry.needs_forecast);
+        self.is_busy
+            .then(|| if is_due { self.round() } else { vec![] })
     }
 
     /// Takes the checks that are likely to fit, and one more. Its refusal tells the next turn.
@@ -249,7 +260,7 @@ impl Queue {
                     continue;
                 }
             }
-            if let Some((entry, answer)) = self.entries.remove(number).zip(answer.take()) {
+            if let Some((entry, answer)) = self.remove(*number).zip(answer.take()) {
                 has_admitted |= answer.is_allowed();
                 self.last_answered += entry.cost;
                 self.book(*number, entry, answer, sent, now);
@@ -342,14 +353,27 @@ impl Queue {
     }
 
     fn refuse(&mut self, number: u64, amount: u64, now: Micros) {
-        if let Some(entry) = self.entries.remove(&number) {
+        if let Some(entry) = self.remove(number) {
             let usage = self.schedule.refusal(entry.op(), amount, now);
             entry.end(Ending::Refused(vec![usage]));
         }
     }
 
     fn expected_before(&self, number: u64) -> u64 {
-        let ahead = self.entries.range(..number);
-        ahead.map(|(_, entry)| entry.expected_cost()).sum()
+        let rest = self.entries.range(number..);
+        self.expected - rest.map(|(_, entry)| entry.expected_cost()).sum::<u64>()
+    }
+
+    fn insert(&mut self, number: u64, entry: Entry) {
+        self.total += entry.cost;
+        self.expected += entry.expected_cost();
+        self.entries.insert(number, entry);
+    }
+
+    fn remove(&mut self, number: u64) -> Option<Entry> {
+        let entry = self.entries.remove(&number)?;
+        self.total -= entry.cost;
+        self.expected -= entry.expected_cost();
+        Some(entry)
     }
 }

@@ -127,6 +127,8 @@ impl Waiter {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.queues.with(&self.op, |queue| queue.leave(self.number));
+        if !self.ending.is_terminated() {
+            self.queues.with(&self.op, |queue| queue.leave(self.number));
+        }
     }
 }
