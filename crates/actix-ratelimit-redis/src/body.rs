@@ -1,5 +1,4 @@
 use std::{
-    collections::VecDeque,
     fmt,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -24,22 +23,20 @@ pin_project! {
         // `None` once it has ended.
         #[pin]
         source: Option<B>,
-        // `None` once there is nothing left to free or to wait for.
+        // `None` if there is nothing to free or to wait for.
         guard: Option<ResponseGuard>,
-        // Whether the last chunk has been read, and waits for the counters to change.
-        is_settling: bool,
-        // Chunks that were read from the source and are not sent yet.
-        held: VecDeque<Chunk<B>>,
+        // The last chunk and any that came after it, while they wait for the counters to change.
+        held: [Option<Chunk<B>>; 2],
     }
 }
 
 impl<B: MessageBody> ResponseBody<B> {
     pub(crate) fn new(source: B, guard: Option<ResponseGuard>) -> Self {
+        let (source, held) = (Some(source), [None, None]);
         Self {
-            source: Some(source),
+            source,
             guard,
-            is_settling: false,
-            held: VecDeque::new(),
+            held,
         }
     }
 }
@@ -68,45 +65,35 @@ impl<B: MessageBody> MessageBody for ResponseBody<B> {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Chunk<B>>> {
         let mut this = self.project();
-        let next = match this.held.pop_front() {
-            Some(chunk) => Some(chunk),
-            None => ready!(poll_source(this.source.as_mut(), cx)),
-        };
-        let Some(guard) = this.guard else {
-            return Poll::Ready(next);
-        };
-        if !*this.is_settling {
-            if let Some(Ok(data)) = &next {
-                if !guard.on_data(data.len()) {
-                    return Poll::Ready(next);
+        if let Some(guard) = this.guard {
+            if !guard.has_ended() {
+                let next = ready!(poll_source(this.source.as_mut(), cx));
+                if let Some(Ok(data)) = &next {
+                    if !guard.on_data(data.len()) {
+                        return Poll::Ready(next);
+                    }
+                    // A stream may settle right after its last chunk, which completes the response.
+                    // It is not waited for, since a stream of a declared length need never end.
+                    if let Poll::Ready(extra) = poll_source(this.source.as_mut(), cx) {
+                        this.held[1] = extra;
+                    }
                 }
-                // A stream may settle right after its last chunk, which completes the response.
-                // It is not waited for, since a stream of a declared length need never end.
-                if let Poll::Ready(Some(extra)) = poll_source(this.source, cx) {
-                    this.held.push_back(extra);
-                }
+                guard.on_end(None);
+                this.held[0] = next;
             }
-            guard.on_end(None);
+            ready!(guard.poll_settled(cx));
         }
-        *this.is_settling = guard.poll_settled(cx).is_pending();
-        if *this.is_settling {
-            if let Some(chunk) = next {
-                this.held.push_front(chunk);
-            }
-            return Poll::Pending;
+        match this.held.iter_mut().find_map(Option::take) {
+            None => poll_source(this.source, cx),
+            chunk => Poll::Ready(chunk),
         }
-        *this.guard = None;
-        Poll::Ready(next)
     }
 
     // A body that is already in memory settles nothing, so only slots need the guard.
     fn try_into_bytes(self) -> Result<Bytes, Self> {
-        let holds_slots = self
-            .guard
-            .as_ref()
-            .is_some_and(ResponseGuard::may_hold_slots);
+        let holds_slots = self.guard.iter().any(ResponseGuard::may_hold_slots);
         match self.source {
-            Some(source) if !holds_slots && self.held.is_empty() => source
+            Some(source) if !holds_slots && self.held.iter().all(Option::is_none) => source
                 .try_into_bytes()
                 .map_err(|source| Self::new(source, self.guard)),
             _ => Err(self),

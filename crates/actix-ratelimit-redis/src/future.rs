@@ -10,7 +10,7 @@ use std::{
 use actix_web::{
     Error, HttpMessage, HttpResponse,
     body::{BodySize, EitherBody, MessageBody},
-    dev::{Service, ServiceRequest, ServiceResponse},
+    dev::{ResponseHead, Service, ServiceRequest, ServiceResponse},
     http::Method,
 };
 use pin_project_lite::pin_project;
@@ -24,6 +24,8 @@ use crate::{
 };
 
 const POLLED_AGAIN: &str = "polled after completion";
+
+type Output<B> = Result<ServiceResponse<EitherBody<ResponseBody<B>>>, Error>;
 
 /// What a service shares with the futures that call `inner` later.
 #[derive(Debug)]
@@ -39,7 +41,7 @@ pin_project! {
         S: Service<ServiceRequest>,
     {
         #[pin]
-        state: State<S, B>,
+        pub(crate) state: State<S, B>,
     }
 }
 
@@ -50,7 +52,7 @@ pin_project! {
         S: Service<ServiceRequest>,
     {
         Deciding {
-            admitting: Deciding,
+            deciding: Deciding,
             service: Rc<Shared<S>>,
             request: Option<ServiceRequest>,
         },
@@ -68,12 +70,6 @@ pub(crate) enum Handled<B> {
     /// An error's true status is that of its response, which some errors can make only once. So the
     /// response is made here, and the error hands it on.
     Error(Error, HttpResponse),
-}
-
-impl<S: Service<ServiceRequest>, B> ResponseFuture<S, B> {
-    pub(crate) fn new(state: State<S, B>) -> Self {
-        Self { state }
-    }
 }
 
 impl<S: Service<ServiceRequest>, B> State<S, B> {
@@ -109,18 +105,18 @@ where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
     B: MessageBody,
 {
-    type Output = Result<ServiceResponse<EitherBody<ResponseBody<B>>>, Error>;
+    type Output = Output<B>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
         loop {
             let next = match state.as_mut().project() {
                 Projected::Deciding {
-                    admitting,
+                    deciding,
                     service,
                     request,
                 } => {
-                    let answer = ready!(Pin::new(admitting).poll(cx));
+                    let answer = ready!(deciding.as_mut().poll(cx));
                     State::decided(answer, service, request.take().expect(POLLED_AGAIN))
                 }
                 Projected::Rejected { response } => {
@@ -175,58 +171,46 @@ impl<B: MessageBody> Handled<B> {
     }
 
     #[inline]
-    fn report_head(&mut self, guard: &mut ResponseGuard) {
-        let response = match self {
-            Self::Response(response) => return report_response(guard, response),
-            Self::Rejection(response) => response.response_mut(),
-            Self::Error(_, response) => response,
-        };
-        guard.on_head(
-            response.status().as_u16(),
-            &Headers(response.headers_mut()),
-            Some(0),
-        );
+    fn head(&mut self) -> &mut ResponseHead {
+        match self {
+            Self::Response(response) => response.response_mut().head_mut(),
+            Self::Rejection(response) => response.response_mut().head_mut(),
+            Self::Error(_, response) => response.head_mut(),
+        }
     }
 
     #[inline]
-    fn finish(
-        self,
-        guard: ResponseGuard,
-    ) -> Result<ServiceResponse<EitherBody<ResponseBody<B>>>, Error> {
+    fn report_head(&mut self, guard: &mut ResponseGuard) {
+        let (status, mut length) = (self.head().status.as_u16(), Some(0));
+        if let Self::Response(response) = self {
+            length = match response.response().body().size() {
+                BodySize::None => Some(0),
+                BodySize::Sized(length) => Some(length),
+                BodySize::Stream => None,
+            };
+            // actix-web writes to an upgraded socket through a streaming body, which keeps the slots.
+            if length.is_some() {
+                guard.check_upgrade(response.request().method() == Method::CONNECT, status);
+            }
+        }
+        guard.on_head(status, &Headers(&mut self.head().headers), length);
+    }
+
+    #[inline]
+    fn finish(mut self, guard: ResponseGuard) -> Output<B> {
+        guard.write_headers(&mut Headers(&mut self.head().headers));
         match self {
-            Self::Response(mut response) => {
-                guard.write_headers(&mut Headers(response.headers_mut()));
-                Ok(response.map_body(|_, body| {
-                    EitherBody::left(ResponseBody::new(body, guard.into_body_guard()))
-                }))
-            }
-            Self::Rejection(mut response) => {
-                guard.write_headers(&mut Headers(response.headers_mut()));
-                Ok(response.map_into_right_body())
-            }
-            Self::Error(mut error, mut response) => {
-                guard.write_headers(&mut Headers(response.headers_mut()));
+            Self::Response(response) => Ok(response.map_body(|_, body| {
+                EitherBody::left(ResponseBody::new(body, guard.into_body_guard()))
+            })),
+            Self::Rejection(response) => Ok(response.map_into_right_body()),
+            Self::Error(mut error, response) => {
                 let response = Cell::new(Some(response));
                 error.add_response_mapper(move |fresh| response.take().unwrap_or(fresh));
                 Err(error)
             }
         }
     }
-}
-
-#[inline]
-fn report_response(guard: &mut ResponseGuard, response: &mut ServiceResponse<impl MessageBody>) {
-    let length = match response.response().body().size() {
-        BodySize::None => Some(0),
-        BodySize::Sized(length) => Some(length),
-        BodySize::Stream => None,
-    };
-    let status = response.status().as_u16();
-    // actix-web writes to an upgraded socket through a streaming body, which keeps the slots.
-    if length.is_some() {
-        guard.check_upgrade(response.request().method() == Method::CONNECT, status);
-    }
-    guard.on_head(status, &Headers(response.headers_mut()), length);
 }
 
 impl<S: Service<ServiceRequest>, B> fmt::Debug for ResponseFuture<S, B> {

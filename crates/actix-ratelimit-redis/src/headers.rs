@@ -7,6 +7,7 @@ use ratelimit_http::internal::ResponseHeaders;
 pub(crate) struct Headers<'a>(pub(crate) &'a mut HeaderMap);
 
 impl ResponseHeaders for Headers<'_> {
+    #[inline(always)]
     fn get(&self, name: &'static str) -> Option<&[u8]> {
         self.0.get(header_name(name)).map(HeaderValue::as_bytes)
     }

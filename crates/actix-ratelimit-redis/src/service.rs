@@ -8,7 +8,7 @@ use actix_web::{
     body::{EitherBody, MessageBody},
     dev::{Service, ServiceRequest, ServiceResponse},
 };
-use ratelimit_http::internal::admit;
+use ratelimit_http::internal::{Admitting, admit};
 
 use crate::{
     RateLimit, ResponseBody, ResponseFuture,
@@ -43,13 +43,14 @@ where
         let settings = &self.0.settings;
         let find_caller = settings.find_caller.as_deref();
         let admitting = admit(&settings.gate, &View::new(request.request(), find_caller));
-        ResponseFuture::new(match admitting.try_ready() {
-            Ok(answer) => State::decided(answer, &self.0, request),
-            Err(admitting) => State::Deciding {
-                admitting,
+        let state = match admitting {
+            Admitting::Ready(answer) => State::decided(answer, &self.0, request),
+            Admitting::Pending { deciding, .. } => State::Deciding {
+                deciding,
                 service: self.0.clone(),
                 request: Some(request),
             },
-        })
+        };
+        ResponseFuture { state }
     }
 }

@@ -4,7 +4,7 @@ use ratelimit_redis::{Error, Receipt, Usage, internal::SharedReceipt};
 
 use crate::{
     RejectionInfo,
-    charges::{Held, LayerCharges},
+    charges::{LayerCharges, position},
 };
 
 /// What the middleware charged a request that it let through, apart from any framework. Each
@@ -33,10 +33,8 @@ impl AdmissionInfo {
 
     /// The uid that a rule counted the request against, as the limiter spells it.
     pub fn uid(&self, rule: &str) -> Option<&[u8]> {
-        let mut usages = self.usages().iter();
-        usages
-            .rfind(|usage| usage.limit().name() == rule)
-            .map(SharedReceipt::uid)
+        let usages = self.usages();
+        Some(SharedReceipt::uid(&usages[position(usages, rule)?]))
     }
 
     /// Reports what the request really cost a rule. A surplus is refunded, and a shortfall is
@@ -45,7 +43,7 @@ impl AdmissionInfo {
     /// A charge is settled once, and of several checks of a rule it is the latest. Returns whether there was one left to settle.
     pub fn settle(&self, rule: &str, real_cost: u64) -> bool {
         let mut settled = false;
-        for (layer, receipt, index) in self.charges(rule) {
+        for (layer, receipt, index) in self.0.latest(rule) {
             settled |= layer.settle(&receipt, index, real_cost);
         }
         settled
@@ -59,9 +57,9 @@ impl AdmissionInfo {
     /// Makes a rule's quota whole for this request's uid, as after a successful login. Returns
     /// whether the rule applied.
     pub async fn reset(&self, rule: &str) -> Result<bool, Error> {
-        let charges: Vec<_> = self.charges(rule).collect();
+        let charges: Vec<_> = self.0.latest(rule).collect();
         for (layer, receipt, index) in &charges {
-            layer.reset(receipt, *index).await?;
+            layer.follow(receipt.reset(*index).await?);
         }
         Ok(!charges.is_empty())
     }
@@ -80,14 +78,6 @@ impl AdmissionInfo {
             .flat_map(LayerCharges::receipts)
             .filter_map(|receipt| receipt.take_slots())
             .collect()
-    }
-
-    /// Each layer's latest charge of this rule. Stacked layers may use the same name.
-    fn charges(&self, rule: &str) -> impl Iterator<Item = (&LayerCharges, Held<'_>, usize)> {
-        self.0.layers().filter_map(move |layer| {
-            let (receipt, index) = layer.latest(rule)?;
-            Some((layer, receipt, index))
-        })
     }
 }
 

@@ -1,11 +1,6 @@
 //! Decides a request: the result is a guard for its response, or a rejection.
 
-use std::{
-    fmt, mem,
-    net::IpAddr,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::{net::IpAddr, pin::Pin};
 
 use ratelimit_redis::{
     Decision, Error, Limiter,
@@ -17,23 +12,37 @@ use crate::{
     guard::ResponseGuard, request::RequestView,
 };
 
+const BLOCKED_ADDRESS: &str = "Requests from this address are blocked.";
+const BLOCKED_CALLER: &str = "Requests from this client are blocked.";
+
 type Answer = Result<ResponseGuard, RejectionInfo>;
+
+/// The future of a decision that has to wait.
+pub type Deciding = Pin<Box<dyn Future<Output = Answer> + Send>>;
 
 /// A request's decision, which has begun.
 #[must_use]
-#[derive(Debug)]
+#[expect(missing_debug_implementations, reason = "a future has nothing to show")]
 pub enum Admitting {
     /// It needed no I/O.
     Ready(Answer),
     /// It waits for Redis or for its turn.
-    Pending(Deciding),
+    Pending {
+        /// Gives the answer.
+        deciding: Deciding,
+        /// Whether a rule's `max_wait` may hold the request for longer than a call to Redis takes.
+        may_wait: bool,
+    },
 }
 
-/// The future of a decision that has to wait.
-#[must_use]
-pub struct Deciding {
-    answer: Pin<Box<dyn Future<Output = Answer> + Send>>,
-    may_wait: bool,
+impl Admitting {
+    /// Waits for the answer, if it has not come yet.
+    pub async fn answer(self) -> Answer {
+        match self {
+            Self::Ready(answer) => answer,
+            Self::Pending { deciding, .. } => deciding.await,
+        }
+    }
 }
 
 /// Starts to decide a request under the policy in force.
@@ -50,7 +59,7 @@ pub fn admit(gate: &Gate, view: &dyn RequestView) -> Admitting {
     };
     let blocked = match is_excepted {
         true => Ok(()),
-        false if request.is_from(&policy.block) => Err(RejectionInfo::blocked()),
+        false if request.is_from(&policy.block) => Err(RejectionInfo::blocked(BLOCKED_ADDRESS)),
         false => refuse_blocked(limiter, || request.address(), caller),
     };
     let mut record = Record::default();
@@ -68,7 +77,7 @@ pub fn admit(gate: &Gate, view: &dyn RequestView) -> Admitting {
         return Admitting::Ready(answer(decision, rules));
     }
     let may_wait = record.may_wait();
-    let answer = Box::pin(async move {
+    let deciding = Box::pin(async move {
         let limiter = &rules.policy.limiter;
         if let Some((address, caller)) = sender {
             Internals(limiter).overrides_loaded().await;
@@ -77,7 +86,7 @@ pub fn admit(gate: &Gate, view: &dyn RequestView) -> Admitting {
         }
         answer(record.check(limiter).await, rules)
     });
-    Admitting::Pending(Deciding { answer, may_wait })
+    Admitting::Pending { deciding, may_wait }
 }
 
 /// A request with no address passes, so that one block cannot shut out every client.
@@ -89,10 +98,10 @@ fn refuse_blocked<'a>(
 ) -> Result<(), RejectionInfo> {
     let in_force = Internals(limiter).in_force();
     if in_force.has_blocks() && address().is_some_and(|address| limiter.is_blocked(address)) {
-        return Err(RejectionInfo::blocked());
+        return Err(RejectionInfo::blocked(BLOCKED_ADDRESS));
     }
     if in_force.has_caller_blocks() && caller().is_some_and(|id| limiter.is_caller_blocked(id)) {
-        return Err(RejectionInfo::blocked_caller());
+        return Err(RejectionInfo::blocked(BLOCKED_CALLER));
     }
     Ok(())
 }
@@ -105,49 +114,4 @@ fn answer(decision: Result<Decision, Error>, rules: NamedRules) -> Answer {
         Err(error) => error.into(),
     };
     Err(rejection.under(&rules.policy))
-}
-
-impl Admitting {
-    /// The answer, if it needed no I/O.
-    #[inline]
-    pub fn try_ready(self) -> Result<Answer, Deciding> {
-        match self {
-            Self::Ready(answer) => Ok(answer),
-            Self::Pending(deciding) => Err(deciding),
-        }
-    }
-}
-
-impl Future for Admitting {
-    type Output = Answer;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer> {
-        match &mut *self {
-            Self::Ready(answer) => {
-                Poll::Ready(mem::replace(answer, Err(RejectionInfo::misconfigured())))
-            }
-            Self::Pending(deciding) => Pin::new(deciding).poll(cx),
-        }
-    }
-}
-
-impl Deciding {
-    /// Whether a rule's `max_wait` may hold the request for longer than a call to Redis takes.
-    pub fn may_wait(&self) -> bool {
-        self.may_wait
-    }
-}
-
-impl Future for Deciding {
-    type Output = Answer;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer> {
-        self.answer.as_mut().poll(cx)
-    }
-}
-
-impl fmt::Debug for Deciding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Deciding").finish_non_exhaustive()
-    }
 }

@@ -7,20 +7,15 @@ use std::{
         Arc, Mutex, MutexGuard, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    task::{Context, Poll},
 };
 
 use foldhash::HashMap;
 use ratelimit_redis::{
-    Error, Receipt, Usage,
+    Receipt, Usage,
     internal::{Settling, SharedReceipt, lock},
 };
 
-use crate::{
-    by_name::NamedRules,
-    response::{LimitStatus, ResponseHeaders, add_headers},
-    snapshots::Snapshots,
-};
+use crate::{by_name::NamedRules, snapshots::Snapshots};
 
 const MAX_FOLLOWED: usize = 256;
 
@@ -32,21 +27,21 @@ pub(crate) struct LayerCharges {
     /// The next layer out.
     pub(crate) outer: Option<Arc<LayerCharges>>,
     /// Most handlers check and settle nothing, and so take no lock.
-    later: OnceLock<Box<Mutex<Later>>>,
+    pub(crate) later: OnceLock<Box<Mutex<Later>>>,
     /// What the handler has been shown of this layer and those further out.
     shown: Snapshots,
-    is_head_sent: AtomicBool,
+    pub(crate) is_head_sent: AtomicBool,
     /// The cost under the limit that a layer further in has put in headers that hold one value.
-    inner_cost: AtomicU64,
+    pub(crate) inner_cost: AtomicU64,
 }
 
 #[derive(Default)]
-struct Later {
+pub(crate) struct Later {
     /// Those of the handler's checks.
     receipts: Vec<Arc<SharedReceipt>>,
     /// Checks, refunds, charges and releases, in order. Until the head is sent, those that have arrived
     /// stay for its headers.
-    settlings: Vec<Settling>,
+    pub(crate) settlings: Vec<Settling>,
 }
 
 /// One of a layer's receipts.
@@ -82,12 +77,6 @@ impl LayerCharges {
         }
     }
 
-    /// Whether the handler has neither checked nor settled anything.
-    #[inline]
-    pub(crate) fn is_as_admitted(&self) -> bool {
-        self.later.get().is_none()
-    }
-
     /// This one, and those further out.
     pub(crate) fn layers(&self) -> impl Iterator<Item = &Self> {
         iter::successors(Some(self), |layer| layer.outer.as_deref())
@@ -95,7 +84,7 @@ impl LayerCharges {
 
     /// Each layer's latest charge of each rule, from the outermost layer in.
     pub(crate) fn all_usages(&self) -> &[Usage] {
-        if self.outer.is_none() && self.is_as_admitted() {
+        if self.outer.is_none() && self.later.get().is_none() {
             return self.receipt.usages();
         }
         let checks = self
@@ -129,34 +118,25 @@ impl LayerCharges {
             .chain(later.into_iter().flatten().map(Held::Later))
     }
 
-    /// The latest charge of a rule: its receipt, and the index of its usage there.
-    pub(crate) fn latest(&self, rule: &str) -> Option<(Held<'_>, usize)> {
-        self.receipts().rev().find_map(|receipt| {
-            let index = receipt
-                .usages()
-                .iter()
-                .rposition(|usage| usage.limit().name() == rule)?;
-            Some((receipt, index))
+    /// Each layer's latest charge of a rule: its receipt, and the index of its usage there. Stacked
+    /// layers may use the same name.
+    pub(crate) fn latest(&self, rule: &str) -> impl Iterator<Item = (&Self, Held<'_>, usize)> {
+        self.layers().filter_map(move |layer| {
+            layer.receipts().rev().find_map(|receipt| {
+                position(receipt.usages(), rule).map(|index| (layer, receipt, index))
+            })
         })
     }
 
     /// Takes over a handler's check.
     pub(crate) fn add(&self, receipt: Receipt) {
-        let is_in_it = |name: &str| {
-            receipt
-                .usages()
-                .iter()
-                .any(|usage| usage.limit().name() == name)
-        };
         let mut later = self.later();
         // A socket or a stream may check without end, so only what can still be settled or freed stays.
         if self.is_head_sent.load(Relaxed) {
+            let is_replaced =
+                |usage: &Usage| position(receipt.usages(), usage.limit().name()).is_some();
             later.receipts.retain(|earlier| {
-                let is_replaced = earlier
-                    .usages()
-                    .iter()
-                    .all(|usage| is_in_it(usage.limit().name()));
-                !is_replaced || earlier.slots().next().is_some()
+                !earlier.usages().iter().all(is_replaced) || earlier.slots().next().is_some()
             });
         } else {
             let checked = receipt.usages().iter().cloned();
@@ -173,66 +153,8 @@ impl LayerCharges {
             .is_some()
     }
 
-    pub(crate) async fn reset(&self, receipt: &SharedReceipt, index: usize) -> Result<(), Error> {
-        self.follow(receipt.reset(index).await?);
-        Ok(())
-    }
-
-    /// Starts to free the slots that the handler has not taken.
-    pub(crate) fn release_slots(&self) {
-        for release in self
-            .receipts()
-            .filter_map(|receipt| receipt.release_slots())
-        {
-            self.follow(release);
-        }
-    }
-
-    /// Adds each rule's latest figures to the head of the response.
-    #[inline]
-    pub(crate) fn write_headers(&self, headers: &mut impl ResponseHeaders) {
-        self.is_head_sent.store(true, Relaxed);
-        let latest = self.later.get().map(|later| {
-            let later = lock(later);
-            let changed = later.settlings.iter().filter_map(Settling::usage);
-            latest_of_each(self.receipt.usages().iter().chain(changed))
-        });
-        let usages = latest.as_deref().unwrap_or(self.receipt.usages());
-        let cost = add_headers(
-            usages.iter().filter_map(LimitStatus::of),
-            headers,
-            self.inner_cost.load(Relaxed),
-        );
-        if let Some(outer) = &self.outer {
-            outer.inner_cost.store(cost, Relaxed);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn has_settlements_in_flight(&self) -> bool {
-        self.later
-            .get()
-            .is_some_and(|later| lock(later).settlings.iter().any(Settling::is_in_flight))
-    }
-
-    #[inline]
-    pub(crate) fn poll_settled(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(later) = self.later.get() else {
-            return Poll::Ready(());
-        };
-        // They arrive in order, so one waker at a time is enough.
-        let is_settled = lock(later)
-            .settlings
-            .iter_mut()
-            .all(|settling| settling.poll(cx).is_ready());
-        if is_settled {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
-    }
-
-    fn follow(&self, settling: Settling) {
+    /// Has the response wait for a change, and show it in its headers.
+    pub(crate) fn follow(&self, settling: Settling) {
         let settlings = &mut self.later().settlings;
         // Past the head, a stream may settle without end, and only the last are worth waiting for.
         if self.is_head_sent.load(Relaxed) && settlings.len() >= MAX_FOLLOWED {
@@ -246,8 +168,15 @@ impl LayerCharges {
     }
 }
 
+/// Where a rule's last usage stands.
+pub(crate) fn position(usages: &[Usage], rule: &str) -> Option<usize> {
+    usages
+        .iter()
+        .rposition(|usage| usage.limit().name() == rule)
+}
+
 /// The last usage of each rule, in the order in which the rules first come.
-fn latest_of_each<'a>(usages: impl Iterator<Item = &'a Usage>) -> Vec<Usage> {
+pub(crate) fn latest_of_each<'a>(usages: impl Iterator<Item = &'a Usage>) -> Vec<Usage> {
     let (mut latest, mut positions) = (Vec::new(), HashMap::default());
     for usage in usages {
         let position = *positions

@@ -3,17 +3,20 @@
 use std::{
     collections::BTreeSet,
     fmt,
-    sync::{Arc, Mutex, PoisonError},
-    task::{Context, Poll},
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    task::{Context, Poll, ready},
 };
 
-use ratelimit_redis::{Receipt, Usage, internal::SharedReceipt};
+use ratelimit_redis::{
+    Receipt, Usage,
+    internal::{Settling, SharedReceipt, lock},
+};
 
 use crate::{
     AdmissionInfo,
     by_name::NamedRules,
-    charges::LayerCharges,
-    response::{Refunds, ResponseHeaders, ResponseSettings, grpc},
+    charges::{LayerCharges, latest_of_each},
+    response::{Refunds, ResponseHeaders, ResponseSettings, grpc, write_headers},
 };
 
 /// Follows an admitted request to the end of its response. Dropping it keeps the charges, and frees
@@ -24,8 +27,8 @@ use crate::{
 /// and before it sends the last frame, so that the client's next request meets the counts it was told.
 pub struct ResponseGuard {
     layer: Arc<LayerCharges>,
-    /// The bytes of the body still to come, if that is known.
-    unsent: Option<u64>,
+    /// The bytes of the body still to come, or the most that there can be.
+    unsent: u64,
     status_is_in_trailers: bool,
 }
 
@@ -34,7 +37,7 @@ impl ResponseGuard {
     pub(crate) fn new(receipt: Receipt, rules: NamedRules) -> Self {
         Self {
             layer: Arc::new(LayerCharges::new(receipt, rules)),
-            unsent: None,
+            unsent: u64::MAX,
             status_is_in_trailers: false,
         }
     }
@@ -54,29 +57,38 @@ impl ResponseGuard {
     /// Refunds by status. `length` is the body's exact length, if it has one.
     #[inline]
     pub fn on_head(&mut self, status: u16, headers: &impl ResponseHeaders, length: Option<u64>) {
-        if self.any_receipt(|receipt| {
-            receipt
-                .usages()
-                .iter()
-                .any(|usage| refunds(usage).is_some())
-        }) {
+        let has_refunds = |usage: &Usage| refunds(usage).is_some();
+        if self.any_receipt(|receipt| receipt.usages().iter().any(has_refunds)) {
             match grpc::status_in_head(status, headers) {
                 Some(status) => self.on_status(status),
                 None => self.status_is_in_trailers = true,
             }
         }
         if !self.status_is_in_trailers {
-            self.unsent = length.or_else(|| headers.number("content-length"));
-            if self.unsent == Some(0) {
+            let length = length.or_else(|| headers.number("content-length"));
+            self.unsent = length.unwrap_or(u64::MAX);
+            if self.has_ended() {
                 self.on_end(None);
             }
         }
     }
 
-    /// Adds the rate-limit headers.
+    /// Adds each rule's latest figures to the head.
     #[inline]
     pub fn write_headers(&self, headers: &mut impl ResponseHeaders) {
-        self.layer.write_headers(headers);
+        let layer = &*self.layer;
+        layer.is_head_sent.store(true, Relaxed);
+        let latest = layer.later.get().map(|later| {
+            let later = lock(later);
+            let changed = later.settlings.iter().filter_map(Settling::usage);
+            latest_of_each(layer.receipt.usages().iter().chain(changed))
+        });
+        let usages = latest.as_deref().unwrap_or(layer.receipt.usages());
+        let inner_cost = layer.inner_cost.load(Relaxed);
+        let cost = write_headers(usages, headers, Some(inner_cost));
+        if let Some(outer) = &layer.outer {
+            outer.inner_cost.store(cost.unwrap_or(inner_cost), Relaxed);
+        }
     }
 
     /// Refunds the rules that do not count this status.
@@ -100,9 +112,7 @@ impl ResponseGuard {
     pub fn check_upgrade(&self, is_connect: bool, status: u16) {
         if status == 101 || (is_connect && (200..300).contains(&status)) {
             for receipt in self.layer.receipts() {
-                receipt
-                    .slots()
-                    .for_each(|usage| warn_of_freed_slot(usage.limit().name()));
+                receipt.slots().for_each(warn_of_freed_slot);
             }
         }
     }
@@ -111,21 +121,26 @@ impl ResponseGuard {
     /// a settlement to wait for. Any `AdmissionInfo` that is still alive may yet start one.
     #[inline]
     pub fn into_body_guard(self) -> Option<Self> {
+        let later = self.layer.later.get();
         let is_needed = self.status_is_in_trailers
             || Arc::strong_count(&self.layer) > 1
             || self.may_hold_slots()
-            || self.layer.has_settlements_in_flight();
-        (is_needed && self.unsent != Some(0)).then_some(self)
+            || later.is_some_and(|later| lock(later).settlings.iter().any(Settling::is_in_flight));
+        (is_needed && !self.has_ended()).then_some(self)
     }
 
     /// Counts a chunk of the body, and returns whether it is the last. A server stops reading a
     /// body once it has sent the declared length.
     #[inline]
     pub fn on_data(&mut self, length: usize) -> bool {
-        self.unsent = self
-            .unsent
-            .map(|unsent| unsent.saturating_sub(length as u64));
-        self.unsent == Some(0)
+        self.unsent = self.unsent.saturating_sub(length as u64);
+        self.has_ended()
+    }
+
+    /// Whether the body's last frame has been reported.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.unsent == 0
     }
 
     /// Ends the body, with the `grpc-status` of its trailers if it has one.
@@ -133,8 +148,13 @@ impl ResponseGuard {
         if let Some(code) = grpc_status.filter(|_| self.status_is_in_trailers) {
             self.on_status(grpc::http_equivalent(code));
         }
+        self.unsent = 0;
         if self.may_hold_slots() {
-            self.layer.release_slots();
+            for receipt in self.layer.receipts() {
+                if let Some(release) = receipt.release_slots() {
+                    self.layer.follow(release);
+                }
+            }
         }
     }
 
@@ -142,7 +162,13 @@ impl ResponseGuard {
     /// fails leaves the charge in place, and is no reason to fail the response.
     #[inline]
     pub fn poll_settled(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.layer.poll_settled(cx)
+        if let Some(later) = self.layer.later.get() {
+            // They arrive in order, so one waker at a time is enough.
+            for settling in &mut lock(later).settlings {
+                ready!(settling.poll(cx));
+            }
+        }
+        Poll::Ready(())
     }
 
     /// Whether the end of the response may have slots to free.
@@ -153,7 +179,7 @@ impl ResponseGuard {
 
     #[inline]
     fn any_receipt(&self, holds: impl Fn(&SharedReceipt) -> bool) -> bool {
-        if self.layer.is_as_admitted() {
+        if self.layer.later.get().is_none() {
             holds(&self.layer.receipt)
         } else {
             self.layer.receipts().any(|receipt| holds(&receipt))
@@ -171,18 +197,16 @@ impl Drop for ResponseGuard {
     fn drop(&mut self) {
         // The handler may keep its `AdmissionInfo`, which must not keep the slots.
         if self.may_hold_slots() {
-            self.layer.release_slots();
+            self.on_end(None);
         }
     }
 }
 
 /// Logs the remedy, once for each rule in a process.
-fn warn_of_freed_slot(rule: &str) {
+fn warn_of_freed_slot(usage: &Usage) {
     static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let mut warned = WARNED.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_first = warned.insert(rule.to_owned());
-    drop(warned);
-    if is_first {
+    let rule = usage.limit().name();
+    if lock(&WARNED).insert(rule.to_owned()) {
         tracing::warn!(
             target: "ratelimit_redis",
             rule,

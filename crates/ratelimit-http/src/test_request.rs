@@ -16,16 +16,13 @@ pub async fn admit_for_test(
 ) -> Result<AdmissionInfo, RejectionInfo> {
     let (method, target) = request.split_once(' ').unwrap_or(("GET", request));
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let admitting = admit(
-        gate,
-        &TestRequest {
-            method,
-            path,
-            query,
-            caller,
-        },
-    );
-    Ok(admitting.await?.admission(None))
+    let request = TestRequest {
+        method,
+        path,
+        query,
+        caller,
+    };
+    Ok(admit(gate, &request).answer().await?.admission(None))
 }
 
 struct TestRequest<'a> {

@@ -134,13 +134,11 @@ impl<S: Sync> axum::extract::FromRequestParts<S> for Admission {
     ) -> Result<Self, Self::Rejection> {
         let missing = || Rejection::new(ratelimit_http::internal::missing_admission());
         let mut admission: Self = head.extensions.get().cloned().ok_or_else(missing)?;
-        let responder = |respond| {
-            Arc::new(Responder {
-                respond,
-                request: head.clone(),
-            })
-        };
-        admission.responder = admission.on_rejection.clone().map(responder);
+        if let Some(respond) = admission.on_rejection.clone() {
+            let head = head.clone();
+            let answer = move |rejection: Rejection| rejection.answer(&head, Some(&respond));
+            admission.responder = Some(Arc::new(answer));
+        }
         Ok(admission)
     }
 }

@@ -27,7 +27,7 @@ pin_project! {
         S: Service<Request<ReqBody>>,
     {
         #[pin]
-        state: State<S, ReqBody>,
+        pub(crate) state: State<S, ReqBody>,
     }
 }
 
@@ -38,22 +38,17 @@ pin_project! {
         S: Service<Request<ReqBody>>,
     {
         Deciding {
-            admitting: Deciding,
+            deciding: Deciding,
             call: Option<(S, Request<ReqBody>)>,
             // Whether the service in `call` is the instance that `poll_ready` made ready.
             inner_is_ready: bool,
+            // The answer, while the request waits for a service that is not.
+            admitted: Option<ResponseGuard>,
             on_rejection: Option<Arc<OnRejection>>,
         },
-        WaitingForInner { call: Option<(S, Request<ReqBody>, ResponseGuard)>, on_rejection: Option<Arc<OnRejection>> },
         Rejected { response: Option<Response<OwnBody>> },
         Handling { #[pin] future: S::Future, guard: Option<ResponseGuard>, is_connect: bool },
         Settling { held: Option<(S::Response, ResponseGuard)> },
-    }
-}
-
-impl<S: Service<Request<ReqBody>>, ReqBody> ResponseFuture<S, ReqBody> {
-    pub(crate) fn new(state: State<S, ReqBody>) -> Self {
-        Self { state }
     }
 }
 
@@ -75,12 +70,11 @@ impl<S: Service<Request<ReqBody>>, ReqBody> State<S, ReqBody> {
                     guard: Some(guard),
                 }
             }
-            Err(info) => Self::Rejected {
-                response: Some(Rejection::new(info).answer(
-                    &request.into_parts().0,
-                    on_rejection.map(|respond| &**respond),
-                )),
-            },
+            Err(info) => {
+                let (head, _) = request.into_parts();
+                let response = Some(Rejection::new(info).answer(&head, on_rejection));
+                Self::Rejected { response }
+            }
         }
     }
 }
@@ -97,29 +91,22 @@ where
         loop {
             let next = match state.as_mut().project() {
                 Projected::Deciding {
-                    admitting,
+                    deciding,
                     call,
                     inner_is_ready,
+                    admitted,
                     on_rejection,
-                } => match ready!(Pin::new(admitting).poll(cx)) {
-                    Ok(guard) if !*inner_is_ready => {
-                        let call = call.take().map(|(inner, request)| (inner, request, guard));
-                        State::WaitingForInner {
-                            call,
-                            on_rejection: on_rejection.take(),
-                        }
+                } => {
+                    let answer = match admitted.take() {
+                        Some(guard) => Ok(guard),
+                        None => ready!(deciding.as_mut().poll(cx)),
+                    };
+                    let (mut inner, request) = call.take().expect(POLLED_AGAIN);
+                    if answer.is_ok() && !*inner_is_ready && inner.poll_ready(cx)?.is_pending() {
+                        (*admitted, *call) = (answer.ok(), Some((inner, request)));
+                        return Poll::Pending;
                     }
-                    answer => {
-                        let (mut inner, request) = call.take().expect(POLLED_AGAIN);
-                        State::decided(answer, &mut inner, request, on_rejection.as_ref())
-                    }
-                },
-                Projected::WaitingForInner { call, on_rejection } => {
-                    let (inner, ..) = call.as_mut().expect(POLLED_AGAIN);
-                    let readiness = ready!(inner.poll_ready(cx));
-                    let (mut inner, request, guard) = call.take().expect(POLLED_AGAIN);
-                    readiness?;
-                    State::decided(Ok(guard), &mut inner, request, on_rejection.as_ref())
+                    State::decided(answer, &mut inner, request, on_rejection.as_ref())
                 }
                 Projected::Rejected { response } => {
                     let response = response.take().expect(POLLED_AGAIN);

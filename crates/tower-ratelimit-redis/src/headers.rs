@@ -12,8 +12,9 @@ pub(crate) struct Headers<'a>(pub(crate) &'a mut HeaderMap);
 // `insert` panics on a full map, which an upstream server could send. Such a response gets no
 // rate-limit headers.
 impl ResponseHeaders for Headers<'_> {
+    #[inline(always)]
     fn get(&self, name: &'static str) -> Option<&[u8]> {
-        self.0.get(name).map(HeaderValue::as_bytes)
+        self.0.get(header_name(name)).map(HeaderValue::as_bytes)
     }
 
     #[inline(always)]

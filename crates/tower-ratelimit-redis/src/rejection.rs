@@ -24,11 +24,7 @@ pub struct Rejection(
 );
 
 /// The application's answer to the rejections of one request.
-#[cfg_attr(not(feature = "axum"), expect(dead_code))]
-pub(crate) struct Responder {
-    pub(crate) respond: Arc<OnRejection>,
-    pub(crate) request: Parts,
-}
+pub(crate) type Responder = dyn Fn(Rejection) -> Response<OwnBody> + Send + Sync;
 
 impl Rejection {
     pub(crate) fn new(info: RejectionInfo) -> Self {
@@ -52,7 +48,7 @@ impl Rejection {
     pub(crate) fn answer(
         self,
         request: &Parts,
-        on_rejection: Option<&OnRejection>,
+        on_rejection: Option<&Arc<OnRejection>>,
     ) -> Response<OwnBody> {
         if is_grpc_call(&View::new(request, None)) {
             let mut response = Response::new(Either::Left(Full::default()));
@@ -106,9 +102,7 @@ impl std::error::Error for Rejection {}
 impl axum::response::IntoResponse for Rejection {
     fn into_response(mut self) -> axum::response::Response {
         match self.1.take() {
-            Some(responder) => self
-                .answer(&responder.request, Some(&*responder.respond))
-                .map(axum::body::Body::new),
+            Some(respond) => respond(self).map(axum::body::Body::new),
             None => self.into_http(),
         }
     }

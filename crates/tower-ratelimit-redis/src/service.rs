@@ -5,7 +5,7 @@ use std::{
 
 use http::{Request, Response};
 use http_body::Body;
-use ratelimit_http::internal::admit;
+use ratelimit_http::internal::{Admitting, admit};
 use tower_service::Service;
 
 use crate::{RateLimitLayer, ResponseBody, ResponseFuture, future::State, view::View};
@@ -42,29 +42,30 @@ where
         let view = View::new(&head, settings.find_caller.as_deref());
         let admitting = admit(&settings.gate, &view);
         let request = Request::from_parts(head, body);
-        ResponseFuture::new(match admitting.try_ready() {
-            Ok(answer) => {
+        let state = match admitting {
+            Admitting::Ready(answer) => {
                 let on_rejection = settings.on_rejection.as_ref();
                 State::decided(answer, &mut self.inner, request, on_rejection)
             }
-            Err(admitting) => {
+            Admitting::Pending { deciding, may_wait } => {
                 // A clone is not ready, so the future takes the instance that is.
                 let clone = self.inner.clone();
                 let mut inner = mem::replace(&mut self.inner, clone);
-                let may_wait = admitting.may_wait();
                 if may_wait {
                     // Dropping the ready instance gives back what it reserved, such as a permit of
                     // tower's concurrency limit, so that waiters do not block other clients.
                     inner = self.inner.clone();
                 }
                 State::Deciding {
-                    admitting,
+                    deciding,
                     call: Some((inner, request)),
                     inner_is_ready: !may_wait,
+                    admitted: None,
                     on_rejection: settings.on_rejection.clone(),
                 }
             }
-        })
+        };
+        ResponseFuture { state }
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use foldhash::{HashMap, quality::FixedState};
 use ratelimit_http::{
     Gate, Limiter, ManualClock, RejectionKind, Verdict,
-    internal::{Internals, PolicySettings, RuleSettings, admit},
+    internal::{Admitting, Internals, PolicySettings, RuleSettings, admit},
 };
 
 use super::{
@@ -90,9 +90,9 @@ pub(super) fn run(
             clock.set(arrival);
         }
         let request = Request::new(&entry, details);
-        match admit(&gate, &request).try_ready() {
-            Ok(answer) => finish(answer, &request, false)?,
-            Err(deciding) => waiting.add(deciding, entry),
+        match admit(&gate, &request) {
+            Admitting::Ready(answer) => finish(answer, &request, false)?,
+            Admitting::Pending { deciding, .. } => waiting.add(deciding, entry),
         }
         Ok(())
     });

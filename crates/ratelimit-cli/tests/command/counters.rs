@@ -43,6 +43,7 @@ impl Shop {
 
     async fn admits(&self, path: &'static str, ip: &'static str, caller: Option<Caller>) -> bool {
         admit(&self.gate, &Request { path, ip, caller })
+            .answer()
             .await
             .is_ok()
     }

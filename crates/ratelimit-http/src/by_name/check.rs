@@ -11,8 +11,8 @@ use crate::{AdmissionInfo, RejectionInfo, charges::LayerCharges};
 #[must_use = "a check does nothing until it is awaited"]
 pub struct RuleCheck<'a, E> {
     admission: &'a AdmissionInfo,
-    earlier: Vec<Named<'a>>,
-    last: Named<'a>,
+    /// There is at least one.
+    named: Vec<Named<'a>>,
     reject: Box<dyn FnOnce(RejectionInfo) -> E + Send + 'a>,
 }
 
@@ -25,38 +25,32 @@ impl<'a, E> RuleCheck<'a, E> {
     ) -> Self {
         Self {
             admission,
-            earlier: Vec::new(),
-            last: Named {
-                rule,
-                uid: None,
-                cost: None,
-            },
+            named: vec![Named::new(rule)],
             reject: Box::new(reject),
         }
     }
 
     /// Sets the cost for the rule that was named last, in place of the rule's own.
     pub fn cost(mut self, cost: u64) -> Self {
-        self.last.cost = Some(cost);
+        self.last().cost = Some(cost);
         self
     }
 
     /// Sets the uid for the rule that was named last, in place of the one that the rule finds in the
     /// request. An empty one is a 400.
     pub fn uid(mut self, uid: impl AsRef<[u8]>) -> Self {
-        self.last.uid = Some(uid.as_ref().into());
+        self.last().uid = Some(uid.as_ref().into());
         self
     }
 
     /// Adds another rule of the same policy, up to 10,000 in all.
     pub fn and(mut self, rule: &'a str) -> Self {
-        let next = Named {
-            rule,
-            uid: None,
-            cost: None,
-        };
-        self.earlier.push(std::mem::replace(&mut self.last, next));
+        self.named.push(Named::new(rule));
         self
+    }
+
+    fn last(&mut self) -> &mut Named<'a> {
+        self.named.last_mut().expect("a check names a rule")
     }
 }
 
@@ -64,30 +58,21 @@ impl<'a, E: 'a> IntoFuture for RuleCheck<'a, E> {
     type Output = Result<(), E>;
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
 
-    fn into_future(self) -> Self::IntoFuture {
-        let Self {
-            admission,
-            earlier: mut named,
-            last,
-            reject,
-        } = self;
-        let rule = last.rule;
-        named.push(last);
+    fn into_future(mut self) -> Self::IntoFuture {
         Box::pin(async move {
+            let (rule, innermost) = (self.last().rule, &*self.admission.0);
             let has_rule = |layer: &&LayerCharges| layer.rules.policy.rule(rule).is_some();
-            let layer = admission.0.layers().find(has_rule).unwrap_or(&admission.0);
-            let checked = check(layer, &named).await;
-            checked.map_err(|rejection| reject(rejection.under(&layer.rules.policy)))
+            let layer = innermost.layers().find(has_rule).unwrap_or(innermost);
+            let checked = check(layer, &self.named).await;
+            checked.map_err(|rejection| (self.reject)(rejection.under(&layer.rules.policy)))
         })
     }
 }
 
 async fn check(layer: &LayerCharges, named: &[Named<'_>]) -> Result<(), RejectionInfo> {
     let mut record = layer.rules.record(named)?;
-    let receipt = record
-        .check(&layer.rules.policy.limiter)
-        .await?
-        .into_result()?;
+    let decision = record.check(&layer.rules.policy.limiter).await?;
+    let receipt = decision.into_result()?;
     if !receipt.usages().is_empty() {
         layer.add(receipt);
     }
@@ -97,13 +82,7 @@ async fn check(layer: &LayerCharges, named: &[Named<'_>]) -> Result<(), Rejectio
 // A uid may be a secret.
 impl<E> fmt::Debug for RuleCheck<'_, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rules = self
-            .earlier
-            .iter()
-            .chain([&self.last])
-            .map(|named| named.rule);
-        f.debug_tuple("RuleCheck")
-            .field(&Vec::from_iter(rules))
-            .finish()
+        let rules = Vec::from_iter(self.named.iter().map(|named| named.rule));
+        f.debug_tuple("RuleCheck").field(&rules).finish()
     }
 }

@@ -44,6 +44,13 @@ struct Named<'a> {
     cost: Option<u64>,
 }
 
+impl<'a> Named<'a> {
+    fn new(rule: &'a str) -> Self {
+        let (uid, cost) = (None, None);
+        Self { rule, uid, cost }
+    }
+}
+
 impl NamedRules {
     fn record(&self, named: &[Named<'_>]) -> Result<Record, RejectionInfo> {
         let (policy, client) = (&self.policy, self.client.as_deref());

@@ -13,16 +13,16 @@ use super::{ResponseHeaders, concat, openai, whole_seconds};
 use crate::policy_header::{HeaderStyle, PolicyHeader};
 
 /// What the headers say of one limit.
-pub(crate) struct LimitStatus<'a> {
-    pub(crate) usage: &'a Usage,
-    pub(crate) policy_header: &'a PolicyHeader,
-    pub(crate) remaining: u64,
+pub(super) struct LimitStatus<'a> {
+    pub(super) usage: &'a Usage,
+    policy_header: &'a PolicyHeader,
+    pub(super) remaining: u64,
 }
 
 impl<'a> LimitStatus<'a> {
     /// There is none for a limit that has no headers.
     #[inline]
-    pub(crate) fn of(usage: &'a Usage) -> Option<Self> {
+    fn of(usage: &'a Usage) -> Option<Self> {
         // A banned client can spend nothing, whatever its counter holds.
         let remaining = match usage.verdict() {
             Verdict::Banned { .. } => 0,
@@ -56,34 +56,18 @@ impl<'a> LimitStatus<'a> {
     }
 }
 
-/// Adds to the headers that inner layers wrote. Where those hold one value, it is of a limit under which
-/// the request cost `inner_cost`. Returns the same for the value that is there afterwards.
-#[inline]
-pub(crate) fn add_headers<'a>(
-    statuses: impl Iterator<Item = LimitStatus<'a>>,
-    headers: &mut impl ResponseHeaders,
-    inner_cost: u64,
-) -> u64 {
-    write_headers(statuses, headers, Some(inner_cost)).unwrap_or(inner_cost)
-}
-
-/// Overwrites the headers, as for a rejection.
-#[inline]
-pub(super) fn replace_headers<'a>(
-    statuses: impl Iterator<Item = LimitStatus<'a>>,
-    headers: &mut impl ResponseHeaders,
-) {
-    write_headers(statuses, headers, None);
-}
-
 /// Writes the limits that have the style of the first one shown. If it writes just one, it returns
 /// that one's cost.
+///
+/// With no `inner_cost` it overwrites the headers, as for a rejection. Otherwise it adds to those that inner
+/// layers wrote. Where those hold one value, it is of a limit under which the request cost `inner_cost`.
 #[inline]
-fn write_headers<'a>(
-    mut statuses: impl Iterator<Item = LimitStatus<'a>>,
+pub(crate) fn write_headers(
+    usages: &[Usage],
     headers: &mut impl ResponseHeaders,
     inner_cost: Option<u64>,
 ) -> Option<u64> {
+    let mut statuses = usages.iter().filter_map(LimitStatus::of);
     let (first, replace) = (statuses.next()?, inner_cost.is_none());
     let style = first.policy_header.style;
     let others = statuses.filter(move |status| status.policy_header.style == style);

@@ -10,7 +10,7 @@ mod settings;
 use std::{borrow::Cow, time::Duration};
 
 pub use grpc::is_grpc_call;
-pub(crate) use headers::{LimitStatus, add_headers};
+pub(crate) use headers::write_headers;
 pub use problem::{write_grpc, write_problem, write_rejection_headers};
 pub use rejection::{RejectionInfo, RejectionKind, status_number};
 pub(crate) use settings::{Refunds, ResponseSettings};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{LimitStatus, RejectionInfo, RejectionKind, ResponseHeaders};
+use super::{RejectionInfo, ResponseHeaders, headers::LimitStatus, rejection::Codes};
 
 pub(super) fn write_status(
     status: &LimitStatus<'_>,
@@ -36,19 +36,18 @@ pub(super) fn write_error(rejection: &RejectionInfo, headers: &mut impl Response
         .violated()
         .next()
         .map(|usage| usage.limit().name());
-    let (kind, code) = match rejection.kind() {
-        RejectionKind::Refused => (rule.unwrap_or("requests"), "rate_limit_exceeded"),
-        RejectionKind::BadUid => ("invalid_request_error", "missing_identifier"),
-        RejectionKind::Blocked => ("invalid_request_error", "blocked"),
-        RejectionKind::Unavailable => ("server_error", "unavailable"),
-        RejectionKind::Misconfigured => ("server_error", "misconfigured"),
+    let Codes { http, openai, .. } = rejection.kind().codes();
+    let kind = match http {
+        429 => rule.unwrap_or("requests"),
+        400..500 => "invalid_request_error",
+        _ => "server_error",
     };
     let opening = rule
         .map(|rule| format!("Rate limit reached for {rule}. "))
         .unwrap_or_default();
     let detail = rejection.detail();
     format!(
-        r#"{{"error":{{"message":"{opening}{detail}","type":"{kind}","param":null,"code":"{code}"}}}}"#
+        r#"{{"error":{{"message":"{opening}{detail}","type":"{kind}","param":null,"code":"{openai}"}}}}"#
     )
 }
 

@@ -5,51 +5,30 @@ use ratelimit_redis::{Refusal, Verdict};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    LimitStatus, RejectionInfo, RejectionKind, ResponseHeaders, concat, headers::replace_headers,
-    openai, whole_seconds,
+    RejectionInfo, RejectionKind, ResponseHeaders, concat, openai, whole_seconds, write_headers,
 };
+use crate::HeaderStyle;
 
+/// A problem body up to its detail.
 macro_rules! opening {
+    (iana $name:literal, $title:literal, $status:literal) => {
+        opening!("https://iana.org/assignments/http-problem-types#" $name, $title, $status)
+    };
     ($($type:literal)+, $title:literal, $status:literal) => {
         concat!(r#"{"type":""#, $($type),+, r#"","title":""#, $title, r#"","status":"#, $status, r#","detail":""#)
     };
 }
 
-const QUOTA_EXCEEDED: &str = opening!(
-    "https://iana.org/assignments/http-problem-types#" "quota-exceeded",
-    "Quota Exceeded",
-    429
-);
-const BANNED: &str = opening!(
-    "https://iana.org/assignments/http-problem-types#" "abnormal-usage-detected",
-    "Abnormal Usage Detected",
-    429
-);
-const UNAVAILABLE: &str = opening!(
-    "https://iana.org/assignments/http-problem-types#" "temporary-reduced-capacity",
-    "Temporary Reduced Capacity",
-    503
-);
-const BAD_UID: &str = opening!("about:blank", "Bad Request", 400);
-const BLOCKED: &str = opening!("about:blank", "Forbidden", 403);
-const MISCONFIGURED: &str = opening!("about:blank", "Internal Server Error", 500);
-
 /// Sets the rate-limit headers, and `Retry-After` unless it is there. A second call changes nothing.
-pub fn write_rejection_headers(rejection: &RejectionInfo, headers: &mut impl ResponseHeaders) {
-    write_limits(rejection, headers, headers.get("retry-after").is_some());
-}
-
 #[inline]
-fn write_limits(
-    rejection: &RejectionInfo,
-    headers: &mut impl ResponseHeaders,
-    has_retry_after: bool,
-) {
-    if let Some(wait) = rejection.retry_after().filter(|_| !has_retry_after) {
+pub fn write_rejection_headers(rejection: &RejectionInfo, headers: &mut impl ResponseHeaders) {
+    if let Some(wait) = rejection.retry_after()
+        && headers.get("retry-after").is_none()
+    {
         headers.set_number("retry-after", whole_seconds(wait).max(1));
     }
     if let Some(refusal) = rejection.refusal() {
-        replace_headers(refusal.usages().iter().filter_map(LimitStatus::of), headers);
+        write_headers(refusal.usages(), headers, None);
     }
 }
 
@@ -57,20 +36,22 @@ fn write_limits(
 ///
 /// Nothing needs escaping: names are checked at start-up, and no text comes from the request.
 pub fn write_problem(rejection: &RejectionInfo, headers: &mut impl ResponseHeaders) -> String {
-    write_limits(rejection, headers, false);
-    if rejection.is_for_openai() {
+    write_rejection_headers(rejection, headers);
+    if rejection.style == HeaderStyle::OpenAi {
         return openai::write_error(rejection, headers);
     }
     headers.set_static("content-type", "application/problem+json");
     let opening = match rejection.kind() {
-        RejectionKind::Refused => match verdict(rejection) {
-            Some(Verdict::Banned { .. }) => BANNED,
-            _ => QUOTA_EXCEEDED,
-        },
-        RejectionKind::BadUid => BAD_UID,
-        RejectionKind::Unavailable => UNAVAILABLE,
-        RejectionKind::Misconfigured => MISCONFIGURED,
-        RejectionKind::Blocked => BLOCKED,
+        _ if matches!(verdict(rejection), Some(Verdict::Banned { .. })) => {
+            opening!(iana "abnormal-usage-detected", "Abnormal Usage Detected", 429)
+        }
+        RejectionKind::Refused => opening!(iana "quota-exceeded", "Quota Exceeded", 429),
+        RejectionKind::Unavailable => {
+            opening!(iana "temporary-reduced-capacity", "Temporary Reduced Capacity", 503)
+        }
+        RejectionKind::BadUid => opening!("about:blank", "Bad Request", 400),
+        RejectionKind::Blocked => opening!("about:blank", "Forbidden", 403),
+        RejectionKind::Misconfigured => opening!("about:blank", "Internal Server Error", 500),
     };
     let mut parts: SmallVec<[&str; 8]> = smallvec![opening, rejection.detail()];
     let (mut before, mut closing) = (r#"","violated-policies":[""#, r#""}"#);
@@ -82,28 +63,12 @@ pub fn write_problem(rejection: &RejectionInfo, headers: &mut impl ResponseHeade
     concat(&parts)
 }
 
-/// The gRPC status code of a rejection.
-fn grpc_status(rejection: &RejectionInfo) -> u8 {
-    const INVALID_ARGUMENT: u8 = 3;
-    const PERMISSION_DENIED: u8 = 7;
-    const RESOURCE_EXHAUSTED: u8 = 8;
-    const INTERNAL: u8 = 13;
-    const UNAVAILABLE: u8 = 14;
-    match rejection.kind() {
-        RejectionKind::Refused => RESOURCE_EXHAUSTED,
-        RejectionKind::BadUid => INVALID_ARGUMENT,
-        RejectionKind::Unavailable => UNAVAILABLE,
-        RejectionKind::Misconfigured => INTERNAL,
-        RejectionKind::Blocked => PERMISSION_DENIED,
-    }
-}
-
 /// Sets the headers of a Trailers-Only gRPC answer, which has the status 200 and no body.
 pub fn write_grpc(rejection: &RejectionInfo, headers: &mut impl ResponseHeaders) {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     const PUSHBACK: &str = "grpc-retry-pushback-ms";
     headers.set_static("content-type", "application/grpc");
-    headers.set_number("grpc-status", grpc_status(rejection).into());
+    headers.set_number("grpc-status", rejection.kind().codes().grpc.into());
     let message = utf8_percent_encode(rejection.detail(), ESCAPED).to_string();
     headers.set("grpc-message", &message);
     if let Some(wait) = rejection.retry_after() {

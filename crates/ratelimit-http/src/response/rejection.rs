@@ -1,4 +1,4 @@
-use std::{fmt, time::Duration};
+use std::{borrow::Cow, fmt, time::Duration};
 
 use ratelimit_redis::{Algorithm, Error, ErrorKind, Refusal, Usage, Verdict};
 
@@ -6,6 +6,8 @@ use crate::{HeaderStyle, compile::CompiledPolicy};
 
 /// Soon enough to find a recovered Redis, a drained queue or a free slot.
 const RETRY_HINT: Duration = Duration::from_secs(1);
+
+const UNAVAILABLE: &str = "The rate limiter cannot decide now. Retry shortly.";
 
 /// Why a request does not reach its handler.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,32 +26,47 @@ pub enum RejectionKind {
     Blocked,
 }
 
+/// How each protocol tells a kind of rejection.
+pub(super) struct Codes {
+    pub(super) http: u16,
+    /// A `google.rpc.Code`.
+    pub(super) grpc: u8,
+    pub(super) openai: &'static str,
+}
+
+impl RejectionKind {
+    #[inline]
+    pub(super) fn codes(self) -> Codes {
+        let (http, grpc, openai) = match self {
+            Self::Refused => (429, 8, "rate_limit_exceeded"), // RESOURCE_EXHAUSTED
+            Self::BadUid => (400, 3, "missing_identifier"),   // INVALID_ARGUMENT
+            Self::Unavailable => (503, 14, "unavailable"),    // UNAVAILABLE
+            Self::Misconfigured => (500, 13, "misconfigured"), // INTERNAL
+            Self::Blocked => (403, 7, "blocked"),             // PERMISSION_DENIED
+        };
+        Codes { http, grpc, openai }
+    }
+}
+
 /// A rejection, apart from any framework. Each middleware's `Rejection` dereferences to it.
 ///
 /// All of it is fit for a client to read: it holds no uid and no text from Redis.
 #[derive(Clone)]
 pub struct RejectionInfo {
     cause: Cause,
-    style: HeaderStyle,
+    pub(super) style: HeaderStyle,
 }
 
 #[derive(Clone)]
 enum Cause {
     Refused(Refusal),
-    BadUid(String),
-    Unavailable,
-    Misconfigured,
-    Blocked,
-    BlockedCaller,
+    Other(RejectionKind, Cow<'static, str>),
 }
 
 impl RejectionInfo {
-    #[inline]
-    fn new(cause: Cause) -> Self {
-        Self {
-            cause,
-            style: HeaderStyle::default(),
-        }
+    fn new(kind: RejectionKind, detail: impl Into<Cow<'static, str>>) -> Self {
+        let (cause, style) = (Cause::Other(kind, detail.into()), HeaderStyle::default());
+        Self { cause, style }
     }
 
     /// Makes it a policy's answer to a request, and counts it.
@@ -61,40 +78,30 @@ impl RejectionInfo {
         self
     }
 
-    pub(super) fn is_for_openai(&self) -> bool {
-        self.style == HeaderStyle::OpenAi
-    }
-
     pub(crate) fn missing_uid(needs: &str) -> Self {
-        Self::new(Cause::BadUid(format!("The request needs {needs}.")))
+        Self::new(RejectionKind::BadUid, format!("The request needs {needs}."))
     }
 
     pub(crate) fn ambiguous_uid(source: &str) -> Self {
-        Self::new(Cause::BadUid(format!(
-            "The request has {source} more than once, with different values. Send one."
-        )))
+        let detail =
+            format!("The request has {source} more than once, with different values. Send one.");
+        Self::new(RejectionKind::BadUid, detail)
     }
 
     pub(crate) fn misconfigured() -> Self {
-        Self::new(Cause::Misconfigured)
+        let detail = "The server could not apply its rate limits.";
+        Self::new(RejectionKind::Misconfigured, detail)
     }
 
-    pub(crate) fn blocked() -> Self {
-        Self::new(Cause::Blocked)
-    }
-
-    pub(crate) fn blocked_caller() -> Self {
-        Self::new(Cause::BlockedCaller)
+    pub(crate) fn blocked(detail: &'static str) -> Self {
+        Self::new(RejectionKind::Blocked, detail)
     }
 
     /// Why the request was rejected.
     pub fn kind(&self) -> RejectionKind {
         match self.cause {
             Cause::Refused(_) => RejectionKind::Refused,
-            Cause::BadUid(_) => RejectionKind::BadUid,
-            Cause::Unavailable => RejectionKind::Unavailable,
-            Cause::Misconfigured => RejectionKind::Misconfigured,
-            Cause::Blocked | Cause::BlockedCaller => RejectionKind::Blocked,
+            Cause::Other(kind, _) => kind,
         }
     }
 
@@ -115,8 +122,7 @@ impl RejectionInfo {
                 Verdict::Later { wait: None } if !self.violated().any(is_stock) => Some(RETRY_HINT),
                 verdict => verdict.retry_after(),
             },
-            Cause::Unavailable => Some(RETRY_HINT),
-            Cause::BadUid(_) | Cause::Misconfigured | Cause::Blocked | Cause::BlockedCaller => None,
+            Cause::Other(kind, _) => (*kind == RejectionKind::Unavailable).then_some(RETRY_HINT),
         }
     }
 
@@ -124,11 +130,7 @@ impl RejectionInfo {
     pub fn detail(&self) -> &str {
         let refusal = match &self.cause {
             Cause::Refused(refusal) => refusal,
-            Cause::BadUid(detail) => return detail,
-            Cause::Unavailable => return "The rate limiter cannot decide now. Retry shortly.",
-            Cause::Misconfigured => return "The server could not apply its rate limits.",
-            Cause::Blocked => return "Requests from this address are blocked.",
-            Cause::BlockedCaller => return "Requests from this client are blocked.",
+            Cause::Other(_, detail) => return detail,
         };
         let is_zeroed =
             |usage: &Usage| usage.is_overridden() && usage.limit().quota().capacity() == 0;
@@ -179,18 +181,13 @@ fn count(kind: RejectionKind) {
 
 /// The HTTP status of a rejection.
 pub fn status_number(rejection: &RejectionInfo) -> u16 {
-    match rejection.kind() {
-        RejectionKind::Refused => 429,
-        RejectionKind::BadUid => 400,
-        RejectionKind::Unavailable => 503,
-        RejectionKind::Misconfigured => 500,
-        RejectionKind::Blocked => 403,
-    }
+    rejection.kind().codes().http
 }
 
 impl From<Refusal> for RejectionInfo {
     fn from(refusal: Refusal) -> Self {
-        Self::new(Cause::Refused(refusal))
+        let (cause, style) = (Cause::Refused(refusal), HeaderStyle::default());
+        Self { cause, style }
     }
 }
 
@@ -204,7 +201,7 @@ impl From<Error> for RejectionInfo {
                 Self::misconfigured()
             }
             // The limiter logs an outage once, so its errors are not logged for each request.
-            _ => Self::new(Cause::Unavailable),
+            _ => Self::new(RejectionKind::Unavailable, UNAVAILABLE),
         }
     }
 }

@@ -48,7 +48,8 @@ impl Request {
     /// How many of `count` such requests get through.
     fn admitted(&self, gate: &Gate, count: usize) -> usize {
         let passes = |_: &usize| {
-            let answer = pin!(admit(gate, self)).poll(&mut Context::from_waker(Waker::noop()));
+            let answer =
+                pin!(admit(gate, self).answer()).poll(&mut Context::from_waker(Waker::noop()));
             let Poll::Ready(Ok(guard)) = answer else {
                 return false;
             };

@@ -134,7 +134,7 @@ async fn each_header_style_has_its_name() {
         ("headers = 'none'", None),
     ] {
         let gate = gate(&rule(&format!("quota = '1/s'\n{settings}")));
-        let guard = admit(&gate, &Request::new("GET /")).await.unwrap();
+        let guard = admit(&gate, &Request::new("GET /")).answer().await.unwrap();
         let mut names = HeaderNames::default();
         guard.write_headers(&mut names);
         assert_eq!(names.0.into_iter().min(), first_header, "{settings}");

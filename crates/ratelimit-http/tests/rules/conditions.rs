@@ -2,7 +2,7 @@ use std::{cell::Cell, net::SocketAddr};
 
 use ratelimit_http::{
     Caller, Policy, Rule, Uid,
-    internal::{HeaderValues, RequestView, admit},
+    internal::{Admitting, HeaderValues, RequestView, admit},
 };
 
 use crate::support::*;
@@ -169,7 +169,7 @@ fn rules_that_a_request_does_not_match_add_nothing_to_its_work() {
             let request = request.header("host", "t7.example").header("x-key", "k");
             assert_eq!(request.rules(&gate), ["r7"]);
             let counting = Counting(request, Cell::new(0));
-            assert!(admit(&gate, &counting).try_ready().unwrap().is_ok());
+            assert!(matches!(admit(&gate, &counting), Admitting::Ready(Ok(_))));
             counting.1.get()
         };
         assert_eq!(lookups(2_000), lookups(10));

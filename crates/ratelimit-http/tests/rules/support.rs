@@ -8,7 +8,7 @@ use std::{
 use ratelimit_http::{
     AdmissionInfo, Caller, Gate, Limiter, ManualClock, Policy, Quota, RejectionInfo, Rule,
     internal::{
-        HeaderValues, RequestView, ResponseGuard, ResponseHeaders, admit, status_number,
+        Admitting, HeaderValues, RequestView, ResponseGuard, ResponseHeaders, admit, status_number,
         write_problem,
     },
 };
@@ -88,7 +88,10 @@ impl Request {
     }
 
     pub(crate) fn send(&self, gate: &Gate) -> Result<ResponseGuard, RejectionInfo> {
-        admit(gate, self).try_ready().expect("memory needs no I/O")
+        let Admitting::Ready(answer) = admit(gate, self) else {
+            panic!("memory needs no I/O")
+        };
+        answer
     }
 
     pub(crate) fn admitted(&self, gate: &Gate) -> AdmissionInfo {

@@ -73,6 +73,12 @@ pub(super) struct Place {
     pub(super) key: u16,
 }
 
+impl Place {
+    pub(super) fn terms_index(self) -> usize {
+        usize::from(self.terms) - 1
+    }
+}
+
 /// What the script does after reading an operation.
 #[derive(Clone, Copy)]
 pub(super) enum Next {
@@ -111,16 +117,8 @@ impl Operation {
 }
 
 /// One operation of a request that was made `times` times.
-pub(super) fn put_operation(
-    Operation {
-        action,
-        place,
-        claimant,
-    }: Operation,
-    times: u16,
-    next: Next,
-    out: &mut Vec<u8>,
-) {
+pub(super) fn put_operation(operation: Operation, times: u16, next: Next, out: &mut Vec<u8>) {
+    let Operation { action, place, .. } = operation;
     let (code, amount, detail) = match action {
         Action::Take {
             cost, slot, strike, ..
@@ -141,7 +139,7 @@ pub(super) fn put_operation(
     out.put_u16_le(place.terms);
     out.put_u16_le(place.key);
     put(&[amount, detail], out);
-    out.put_u32_le(claimant);
+    out.put_u32_le(operation.claimant);
     out.put_u8((action.needed() > amount).into());
 }
 
@@ -185,15 +183,6 @@ fn put(numbers: &[u64], out: &mut Vec<u8>) {
     }
 }
 
-/// The script's answer to one operation.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Answer {
-    /// How many of the identical requests it admits. An answer for the rest follows.
-    pub(super) admitted: u16,
-    /// As it stands after the last of them. A key that holds a foreign value has none.
-    pub(super) outcome: Option<Outcome>,
-}
-
 pub(super) fn get_time(bytes: &mut &[u8]) -> Option<Micros> {
     Some(bytes.try_get_f64_le().ok()? as Micros)
 }
@@ -203,7 +192,7 @@ pub(super) fn get_admission(bytes: &mut &[u8], limit: &Limit, now: Micros) -> Op
     let (&tag, mut rest) = bytes.split_first()?;
     let mut number = |size| rest.try_get_uint_le(size).ok();
     let quota = limit.quota();
-    let period = micros(quota.period()?);
+    let period = quota.period().filter(|_| tag >= BUCKET_TAG).map(micros)?;
     let (stamp, used, until_one) = match tag {
         WINDOW_TAG => (number(7)?, number(6)?, period),
         BUCKET_TAG => {
@@ -228,7 +217,9 @@ pub(super) fn get_admission(bytes: &mut &[u8], limit: &Limit, now: Micros) -> Op
     })
 }
 
-pub(super) fn get_answer(bytes: &mut &[u8]) -> Option<Answer> {
+/// Reads how many of the identical requests are admitted, and the outcome after the last of them. A key
+/// that holds a foreign value has none.
+pub(super) fn get_answer(bytes: &mut &[u8]) -> Option<(u16, Option<Outcome>)> {
     let (code, admitted) = (bytes.try_get_u8().ok()?, bytes.try_get_u16_le().ok()?);
     let mut number = || bytes.try_get_f64_le().ok();
     let (value, left, reset) = (number()?, number()?, number()?);
@@ -243,10 +234,7 @@ pub(super) fn get_answer(bytes: &mut &[u8]) -> Option<Answer> {
         3 => (Verdict::Later { wait }, Taken::Nothing),
         4 => (Verdict::Banned { wait: wait? }, Taken::Nothing),
         5 => (Verdict::NeverFits, Taken::Nothing),
-        6 => {
-            let outcome = None;
-            return Some(Answer { admitted, outcome });
-        }
+        6 => return Some((admitted, None)),
         7 => (Verdict::Allowed, Taken::Surplus(value?)),
         _ => return None,
     };
@@ -258,7 +246,7 @@ pub(super) fn get_answer(bytes: &mut &[u8]) -> Option<Answer> {
         taken,
         marks: 0,
     });
-    Some(Answer { admitted, outcome })
+    Some((admitted, outcome))
 }
 
 /// Reads what follows the answer to a claim: its marks, unless their key holds a foreign value.

@@ -6,11 +6,14 @@ mod reply;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use ratelimit_core::{Algorithm, engine::Action};
+use ratelimit_core::{
+    Algorithm,
+    engine::{Action, Outcome},
+};
 use smallvec::SmallVec;
 
 use super::{
-    codec::{Answer, Operation, Place},
+    codec::{Operation, Place},
     keys::{self, Keys},
 };
 use crate::{Limit, Usage, store::op::Op, transport::Added, uid::digest::Digest};
@@ -39,8 +42,8 @@ pub(crate) struct Batch {
     key_bytes: Vec<u8>,
     key_ends: List<usize>,
     weight: usize,
-    /// Those in the reply, once it has been read.
-    answers: List<Answer>,
+    /// Those in the reply, once it has been read. A key that holds a foreign value has none.
+    answers: List<Option<Outcome>>,
     /// The key of some thresholds holds another program's value.
     pub(in crate::store::redis) has_foreign_marks: bool,
 }
@@ -52,10 +55,13 @@ struct Member {
 }
 
 /// One request, or several identical ones.
+#[derive(Default)]
 struct Request {
     operations: Range<usize>,
     times: u16,
     is_dry: bool,
+    /// How many of them the reply admits.
+    admitted: u16,
     /// Where its answers start.
     first_answer: usize,
 }
@@ -142,9 +148,8 @@ impl Batch {
         }
         self.requests.push(Request {
             operations: first..self.operations.len(),
-            times: 0,
             is_dry,
-            first_answer: 0,
+            ..Request::default()
         });
         last_request
     }
@@ -170,7 +175,7 @@ impl Batch {
     }
 
     fn terms_at(&self, place: Place) -> &Limit {
-        &self.terms[usize::from(place.terms) - 1]
+        &self.terms[place.terms_index()]
     }
 
     #[cfg(feature = "metrics")]

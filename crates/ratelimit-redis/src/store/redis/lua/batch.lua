@@ -53,25 +53,22 @@ for index = 2, #ARGV do
   all_terms[index - 1] = terms
 end
 
-local accounts, answers, answered = {}, { pack('<d', now) }, 1
+local accounts, answers, answered = {}, express_answers or { pack('<d', now) }, 1
 local keys, actions, amounts, needs, details, claimants = {}, {}, {}, {}, {}, {}
 
-local function answer(count, admitted)
+-- If only some of the identical requests are admitted, an operation's second answer joins its first.
+local function answer(count, admitted, is_second)
   for index = 1, count do
-    local account = accounts[keys[index]]
-    answered = answered + 1
+    local account, packed = accounts[keys[index]]
     if account then
       local code, value, remaining, reset = apply(account, actions[index], amounts[index], needs[index], details[index], admitted)
-      answers[answered] = pack(ANSWER, code, admitted, value, remaining, reset)
+      packed = pack(ANSWER, code, admitted, value, remaining, reset)
     else
-      answers[answered] = pack(ANSWER, FOREIGN, admitted, 0, 0, 0)
+      packed = pack(ANSWER, FOREIGN, admitted, 0, 0, 0)
     end
-    if claimants[index] > 0 then
-      answers[answered] = answers[answered] .. pack(MARKS, account and Marks.claim(account, claimants[index]) or 0)
-    end
-    if express_answers then
-      express_answers[keys[index] + 1] = express_answers[keys[index] + 1] .. answers[answered]
-    end
+    if claimants[index] > 0 then packed = packed .. pack(MARKS, account and Marks.claim(account, claimants[index]) or 0) end
+    local place = express_answers and keys[index] + 1 or answered + index
+    answers[place] = is_second and answers[place] .. packed or packed
   end
 end
 
@@ -100,10 +97,11 @@ while at < #operations do
 
   admitted = next == JUDGE_ONLY and 0 or math.min(admitted, times)
   if admitted > 0 then answer(count, admitted) end
-  if admitted < times then answer(count, 0) end
+  if admitted < times then answer(count, 0, admitted > 0) end
+  answered = answered + count
 end
 
 for key = 1, #KEYS do
   if accounts[key] then save(accounts[key]) end
 end
-return table.concat(express_answers or answers)
+return table.concat(answers)
