@@ -80,8 +80,6 @@ mod headers;
 mod middleware;
 mod rejection;
 mod service;
-
-mod usages;
 mod view;
 
 pub use admission::Admission;

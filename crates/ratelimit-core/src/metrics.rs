@@ -63,7 +63,7 @@ pub fn describe() {
             "ratelimit_local_decisions_total",
             "Decisions of a rule with a tolerance that did not wait for Redis"
         );
-                metrics::describe_counter!(
+        metrics::describe_counter!(
             "ratelimit_rejections_total",
             "Rejected requests by cause: refused, bad-uid, blocked, unavailable or misconfigured"
         );

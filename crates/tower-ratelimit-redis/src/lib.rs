@@ -92,8 +92,6 @@ mod headers;
 mod layer;
 mod rejection;
 mod service;
-
-mod usages;
 mod view;
 
 pub use admission::Admission;

@@ -1,6 +1,6 @@
 use super::{
-    Meter, Micros, Terms, bucket::Bucket, calendar::CalendarWindow, changes::Changes, expiry,
-    is_ahead, is_counted, log::Log, sliding::SlidingCounter, stock::Stock, window::Window,
+    Meter, Micros, Terms, bucket::Bucket, changes::Changes, expiry, is_ahead, is_counted, log::Log,
+    sliding::SlidingCounter, stock::Stock, window::Window,
 };
 use crate::{Algorithm, Quota};
 
@@ -24,10 +24,10 @@ pub(super) struct Counter {
 #[derive(Debug, Clone)]
 pub(super) enum State {
     Bucket(Bucket),
-    Window(Window),
+    Window(Window<false>),
     Log(Log),
     Sliding(SlidingCounter),
-    Calendar(CalendarWindow),
+    Calendar(Window<true>),
     Stock(Stock),
     /// Concurrency spends nothing.
     Unmetered,
@@ -55,7 +55,7 @@ impl State {
             Algorithm::FixedWindow => Self::Window(Window::default()),
             Algorithm::SlidingLog => Self::Log(Log::default()),
             Algorithm::SlidingCounter => Self::Sliding(SlidingCounter::default()),
-            Algorithm::Calendar => Self::Calendar(CalendarWindow::default()),
+            Algorithm::Calendar => Self::Calendar(Window::default()),
             Algorithm::Stock => Self::Stock(Stock::default()),
             Algorithm::Concurrency => Self::Unmetered,
         }

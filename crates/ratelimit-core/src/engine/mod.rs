@@ -1,5 +1,5 @@
 //! The algorithms, as the memory backend runs them. The Lua in `ratelimit-redis` mirrors this
-//! module file by file, and a property test holds the two to the same answers.
+//! module, and a property test holds the two to the same answers.
 //!
 //! Not a public API: it may change in any release.
 
@@ -7,7 +7,6 @@ mod account;
 mod balance;
 mod ban;
 mod bucket;
-mod calendar;
 mod changes;
 mod counter;
 mod log;

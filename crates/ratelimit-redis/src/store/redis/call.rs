@@ -1,7 +1,10 @@
 //! Calls on the fleet's keys, which are named `PREFIX:1:{fleet}:NAME`. Each is queued at once, and
 //! none delays a check.
 
-use std::{fmt, sync::atomic::Ordering::Relaxed};
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use futures_util::future::BoxFuture;
 use redis::{FromRedisValue, ToRedisArgs};
@@ -58,7 +61,7 @@ impl Redis {
         words: impl ToRedisArgs,
     ) -> Reply<T> {
         let (words, (sender, reply)) = (words.to_redis_args(), oneshot::channel());
-        let call = Box::new(ScriptCall { script, words });
+        let call = Arc::new(ScriptCall { script, words });
         self.enqueue(Request::Script(call, Some(sender)));
         Box::pin(async {
             let reply = reply.await.unwrap_or(Err(ScriptError::NoReply))?;

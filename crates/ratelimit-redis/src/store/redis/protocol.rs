@@ -1,7 +1,11 @@
 //! Turns requests into calls of the Lua scripts, and their replies into answers.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
@@ -32,8 +36,8 @@ pub(crate) struct Scripts {
 #[allow(clippy::large_enum_variant, reason = "nearly every call decides")]
 pub(crate) enum Call {
     Decide(Batch),
-    /// It holds one request, once that has been added.
-    Other(Option<ScriptCall>, Option<ScriptResult>),
+    /// It holds one request.
+    Other(Arc<ScriptCall>, ScriptResult),
 }
 
 impl Scripts {
@@ -56,7 +60,7 @@ impl Protocol for Scripts {
     fn batch(&self, first: &Request, expected: usize) -> Call {
         match first {
             Request::Accounts { .. } => Call::Decide(Batch::with_capacity(expected)),
-            Request::Script(..) => Call::Other(None, None),
+            Request::Script(call, _) => Call::Other(call.clone(), Err(ScriptError::NoReply)),
         }
     }
 
@@ -65,8 +69,7 @@ impl Protocol for Scripts {
             (Call::Decide(batch), Request::Accounts { usages, is_dry, .. }) => {
                 batch.add(usages, *is_dry, &self.keys)
             }
-            (Call::Other(own @ None, _), Request::Script(call, _)) => {
-                *own = Some(ScriptCall::clone(call));
+            (Call::Other(own, _), Request::Script(call, _)) if Arc::ptr_eq(own, call) => {
                 Added::Weight(1)
             }
             _ => Added::Conflict,
@@ -76,10 +79,10 @@ impl Protocol for Scripts {
     fn command(&self, call: &Call, by: By) -> Cmd {
         match call {
             Call::Decide(batch) => batch.command(by, || self.clock.estimate()),
-            Call::Other(call, _) => call.as_ref().map_or_else(Cmd::new, |call| {
+            Call::Other(call, _) => {
                 let start = call.script.map(|(script, keys)| script.call(by, keys, 0));
                 start.unwrap_or_default().arg(&call.words).take()
-            }),
+            }
         }
     }
 
@@ -118,10 +121,10 @@ impl Protocol for Scripts {
             (Call::Decide(_), Value::ServerError(error)) => return Err(error.into()),
             (Call::Decide(_), _) => return Err(Fault::Outage(Error::UnexpectedReply)),
             (Call::Other(_, result), Value::ServerError(error)) => match error.into() {
-                Fault::Outage(cause) => *result = Some(Err(ScriptError::Refused(cause))),
+                Fault::Outage(cause) => *result = Err(ScriptError::Refused(cause)),
                 fault => return Err(fault),
             },
-            (Call::Other(_, result), value) => *result = Some(Ok(value)),
+            (Call::Other(_, result), value) => *result = Ok(value),
         }
         Ok(())
     }
@@ -150,7 +153,7 @@ impl Protocol for Scripts {
                 recipient.receive(usages);
             }
             (Call::Other(_, result), Request::Script(_, Some(reply))) => {
-                _ = reply.send(result.take().unwrap_or(Err(ScriptError::NoReply)));
+                _ = reply.send(mem::replace(result, Err(ScriptError::NoReply)));
             }
             _ => {}
         }

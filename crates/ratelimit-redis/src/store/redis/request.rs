@@ -1,6 +1,9 @@
 //! The requests that the store hands to the transport.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 use ratelimit_core::engine::Action;
 use redis::Value;
@@ -20,7 +23,7 @@ pub(crate) enum Request {
         is_dry: bool,
         recipient: Box<dyn Recipient>,
     },
-    Script(Box<ScriptCall>, Option<oneshot::Sender<ScriptResult>>),
+    Script(Arc<ScriptCall>, Option<oneshot::Sender<ScriptResult>>),
 }
 
 /// Takes the end of a request. It is called on whichever thread that comes, and in an outage that is
@@ -65,7 +68,6 @@ pub(crate) fn in_doubt(usages: &[Usage]) -> Vec<Usage> {
 }
 
 /// A call on the fleet's keys. An error of it begins no outage.
-#[derive(Clone)]
 pub(crate) struct ScriptCall {
     /// The script and its number of keys, unless the words are a plain command.
     pub(super) script: Option<(&'static Script, usize)>,
@@ -154,22 +156,19 @@ impl transport::Request for Request {
             Self::Accounts {
                 usages, recipient, ..
             } => recipient.overdue(usages),
-            Self::Script(_, reply) => {
-                _ = reply
-                    .take()
-                    .map(|reply| reply.send(Err(ScriptError::NoReply)))
-            }
+            // Its caller takes a closed channel for no reply.
+            Self::Script(_, reply) => *reply = None,
         }
     }
 
-    fn fail(mut self, failure: transport::Failure) {
+    fn fail(self, failure: transport::Failure) {
         let Self::Accounts {
             mut usages,
             recipient,
             ..
         } = self
         else {
-            return self.overdue();
+            return;
         };
         let failure = match failure {
             transport::Failure::Unavailable => Failure::Unavailable,

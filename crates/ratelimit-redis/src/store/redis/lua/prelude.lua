@@ -6,7 +6,8 @@ local KEYS, ARGV, call, pack, unpack_at = KEYS, ARGV, redis.call, struct.pack, s
 local FOREVER = 2 ^ 51
 
 local OPERATION, TERMS = '<BHBHHddI4B', '<BBdddd'
--- The reply holds the time, and then one answer for each operation.
+-- The reply holds the time, and then one answer for each operation, or two if only some of its
+-- identical requests are admitted.
 -- `codec.rs` is the other end of every format.
 local ANSWER = '<BHddd'
 local ALLOWED, SPENT, HELD, LATER, BANNED, NEVER_FITS, FOREIGN, SURPLUS = 0, 1, 2, 3, 4, 5, 6, 7
