@@ -274,7 +274,7 @@ fn run(seed: u64, limits: &[Limit; 2], seen: &Seen) {
 }
 
 /// Redis admits one quota, and the local shares together one more, or under two unless they are
-/// strict. A process that Redis has refused admits nothing after that, unless Redis gets a refund.
+/// strict. A process that Redis has refused admits nothing after that, except what Redis gets refunded.
 fn assert_bound(
     world: &World,
     is_strict: bool,
@@ -302,16 +302,18 @@ fn assert_bound(
         .filter(|answer| !answer.is_allowed && !answer.is_degraded)
     {
         // A check that gave up on Redis and was refused may have been charged, until its reply came.
-        let may_be_refunded = answers.iter().any(|answer| {
+        let refunds = answers.iter().filter(|answer| {
             let (_, start) = world.origin(answer.number);
             answer.is_degraded && !answer.is_allowed && start < answer.at.min(refusal.at)
         });
-        for answer in answers
-            .iter()
-            .filter(|answer| answer.is_degraded || !may_be_refunded)
-        {
+        let mut refunds = refunds.count();
+        for answer in answers {
             let (process, start) = world.origin(answer.number);
             if process == world.origin(refusal.number).0 && start > refusal.at {
+                if answer.is_allowed && !answer.is_degraded && refunds > 0 {
+                    refunds -= 1;
+                    continue;
+                }
                 assert!(!answer.is_allowed, "a refused uid was freed {}", case());
                 seen.refused_by_view
                     .fetch_add(answer.is_degraded.into(), Relaxed);
