@@ -43,11 +43,11 @@ impl Options {
         let share = f64::from(within) / 100.0;
         if rounds >= MIN_ROUNDS && estimates.iter().all(|estimate| estimate.is_within(share)) {
             Some(format!(
-                "{rounds} rounds brought the intervals within {within}%."
+                "{rounds} rounds brought every rate and ratio within {within}%."
             ))
         } else if rounds >= self.max_rounds {
             Some(format!(
-                "At the cap of {rounds} rounds, not every interval was within {within}%."
+                "At the cap of {rounds} rounds, not every rate and ratio was within {within}%."
             ))
         } else {
             None
