@@ -40,6 +40,8 @@ pub(super) struct Entry {
     pub(super) unacknowledged: u64,
     /// The latest charge, which takes on credit join until it is sent.
     pub(super) charge: Option<Arc<Charge>>,
+    /// Until then, less than the tolerance is left. To forget that would grant a new credit.
+    low_until: Micros,
     /// What this process has counted by itself, in an outage.
     pub(super) local: Option<Box<Local>>,
     pub(super) rest: Option<Box<Rest>>,
@@ -47,7 +49,7 @@ pub(super) struct Entry {
     worth: Worth,
 }
 
-/// What most accounts never need.
+/// What most accounts never need, and the others only for a while.
 #[derive(Default)]
 pub(super) struct Rest {
     pub(super) repeats: Vec<Repeat>,
@@ -56,14 +58,11 @@ pub(super) struct Rest {
     pub(super) banned_until: Micros,
     /// The end of a pause that this process has set.
     pub(super) paused_until: Micros,
-    /// Until then, less than the tolerance is left. To forget that would grant a new credit.
-    low_until: Micros,
+
     /// What Redis may never have counted. It holds its part of the credit until `lost_until`.
     pub(super) lost: u64,
     pub(super) lost_until: Micros,
-    /// What an outage has admitted since `balance` was true, and when it last did.
-    pub(super) spent: u64,
-    pub(super) spent_at: Micros,
+
     /// The charges that may yet be refunded, and the number and time of the last settlement.
     pub(super) unsettled: usize,
     pub(super) settled: Option<(u64, Micros)>,
@@ -153,16 +152,12 @@ impl Entry {
     ) {
         let (quota, excess) = (op.limit.quota(), op.limit.excess().unwrap_or(0));
         (self.balance, self.worth) = (balance, Worth::used(outcome.remaining, quota.capacity()));
-        if let Some(rest) = &mut self.rest {
-            rest.low_until = 0;
-            // A late answer knows nothing of what the outage has admitted since it left.
-            if sent >= rest.spent_at {
-                rest.spent = 0;
-            }
+        // A late answer knows nothing of what the outage has admitted since it left.
+        if let Some(local) = self.local.as_mut().filter(|local| sent >= local.spent_at) {
+            local.spent = 0;
         }
-        if let Some(balance) = balance.filter(|_| outcome.remaining < excess) {
-            self.rest().low_until = now + balance.wait(quota, excess, now);
-        }
+        let low = balance.filter(|_| outcome.remaining < excess);
+        self.low_until = low.map_or(0, |balance| now + balance.wait(quota, excess, now));
     }
 
     #[inline]
@@ -192,7 +187,23 @@ fn room(balance: Option<Balance>, quota: &Quota, now: Micros) -> (u64, Micros) {
     }
 }
 
+impl Rest {
+    fn expires(&self) -> Micros {
+        let excuses_until = self.settled.map_or(0, |(_, time)| time + EXCUSE_KEPT);
+        (self.banned_until.max(self.changed + MAX_AGE)).max(excuses_until)
+    }
+
+    fn is_pinned(&self, now: Micros) -> bool {
+        self.unsettled > 0 || now < self.lost_until.max(self.paused_until)
+    }
+}
+
 impl table::Entry for Entry {
+    fn shrink(&mut self, now: Micros) {
+        let expires = self.as_of + MAX_AGE;
+        (self.rest).take_if(|rest| now >= expires.max(rest.expires()) && !rest.is_pinned(now));
+    }
+
     #[inline]
     fn worth(&self, now: Micros) -> Worth {
         // For `MAX_AGE` it may hold a repeat, or stand in the way of an outdated one.
@@ -200,15 +211,10 @@ impl table::Entry for Entry {
             .balance
             .map_or(0, |balance| balance.whole)
             .max(self.as_of + MAX_AGE);
-        let mut is_pinned = self.unacknowledged > 0;
+        let mut is_pinned = self.unacknowledged > 0 || now < self.low_until;
         if let Some(rest) = &self.rest {
-            let excuses_until = rest.settled.map_or(0, |(_, time)| time + EXCUSE_KEPT);
-            expires = expires
-                .max(rest.banned_until)
-                .max(rest.changed + MAX_AGE)
-                .max(excuses_until);
-            is_pinned |= rest.unsettled > 0
-                || now < rest.low_until.max(rest.lost_until).max(rest.paused_until);
+            expires = expires.max(rest.expires());
+            is_pinned |= rest.is_pinned(now);
         }
         let has_pace = self.own.is_recent() && now < self.as_of + PACE_KEPT;
         let heard = match () {

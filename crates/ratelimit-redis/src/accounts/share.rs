@@ -45,6 +45,9 @@ pub(crate) struct Outage {
 /// This process's own count of its share of the whole quota.
 pub(super) struct Local {
     counter: Counter,
+    /// What it has admitted since the entry's balance was true, and when it last did.
+    pub(super) spent: u64,
+    pub(super) spent_at: Micros,
     share: Share,
     /// The counter goes by the time of day, which was this far ahead of the ticks, modulo 2^64.
     offset: Micros,
@@ -66,8 +69,10 @@ impl Accounts {
             let share = entry.local.as_ref().map(|local| local.share);
             let share = share.unwrap_or(Share::new(1, instances));
             match op.action {
-                Action::Refund { amount, .. } => entry.add_spent(-(amount as i64), now),
-                Action::Charge { amount, .. } => entry.add_spent(amount as i64, now),
+                Action::Refund { amount, .. } => {
+                    entry.local(share).add_spent(-(amount as i64), now)
+                }
+                Action::Charge { amount, .. } => entry.local(share).add_spent(amount as i64, now),
                 _ => {}
             }
             entry.count(op, self.run(share, true), now)
@@ -112,7 +117,7 @@ impl Entry {
         let rest = self.rest.as_deref();
         let banned = rest.map_or(0, |rest| rest.banned_until.saturating_sub(now));
         let paused = rest.map_or(0, |rest| rest.paused_until.saturating_sub(now));
-        let spent = rest.map_or(0, |rest| rest.spent);
+        let spent = self.local.as_ref().map_or(0, |local| local.spent);
 
         if banned > 0 && is_recent && take.limit.ban_rule().is_some() {
             let wait = Duration::from_micros(banned);
@@ -143,7 +148,7 @@ impl Entry {
         if let Some((mut share, balance)) = share.zip(self.balance.as_mut()) {
             if outcome.taken != Taken::Nothing {
                 balance.prolong(quota, run.share.whole_of(cost));
-                self.add_spent(cost as i64, now);
+                self.local(run.share).add_spent(cost as i64, now);
                 share -= cost;
             }
             outcome.remaining = outcome.remaining.min(share);
@@ -151,28 +156,33 @@ impl Entry {
         hint(outcome, take, instances)
     }
 
-    fn add_spent(&mut self, amount: i64, now: Micros) {
-        let rest = self.rest();
-        rest.spent = rest.spent.saturating_add_signed(amount).min(u64::MAX / 2);
-        rest.spent_at = now;
+    fn local(&mut self, share: Share) -> &mut Local {
+        self.local.get_or_insert_with(|| {
+            Box::new(Local {
+                counter: Counter::default(),
+                spent: 0,
+                spent_at: 0,
+                share,
+                offset: 0,
+            })
+        })
     }
 
     fn count(&mut self, op: &Op, run: Run, now: Micros) -> Outcome {
-        let mut local = self.local.take().unwrap_or_else(|| {
-            Box::new(Local {
-                counter: Counter::default(),
-                share: run.share,
-                offset: 0,
-            })
-        });
+        let local = self.local(run.share);
         (local.share, local.offset) = (run.share, run.now.wrapping_sub(now));
         let outcome = local.counter.apply(op, run);
-        self.local = Some(local).filter(|local| local.worth(now) != Worth::Expired);
+        (self.local).take_if(|local| local.spent == 0 && local.worth(now) == Worth::Expired);
         outcome
     }
 }
 
 impl Local {
+    fn add_spent(&mut self, amount: i64, now: Micros) {
+        self.spent = self.spent.saturating_add_signed(amount).min(u64::MAX / 2);
+        self.spent_at = now;
+    }
+
     pub(super) fn worth(&self, now: Micros) -> Worth {
         self.counter.worth(now.wrapping_add(self.offset))
     }

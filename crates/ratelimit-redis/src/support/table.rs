@@ -21,6 +21,9 @@ const SEARCH_STRIDE: usize = 1_000_003;
 
 pub(crate) trait Entry: Default {
     fn worth(&self, now: Micros) -> Worth;
+
+    /// Frees the parts that have expired before the whole has.
+    fn shrink(&mut self, _now: Micros) {}
 }
 
 /// What is lost with an entry, from the least to the most.
@@ -141,7 +144,9 @@ impl<E: Entry> Table<E> {
         for _ in 0..SWEPT_PER_INSERT.min(self.entries.len()) {
             let last = self.entries.len() - 1;
             self.sweep_cursor = self.sweep_cursor.checked_sub(1).unwrap_or(last).min(last);
-            if self.entries[self.sweep_cursor].1.worth(now) == Worth::Expired {
+            let (_, entry) = &mut self.entries[self.sweep_cursor];
+            entry.shrink(now);
+            if entry.worth(now) == Worth::Expired {
                 self.remove_at(self.sweep_cursor);
             }
         }
