@@ -232,7 +232,9 @@ async fn turns_are_the_same_whichever_checks_see_their_refusals_first() {
         rig.remaining(&log).await;
         traffic.poll_from(10 + first);
         // The others join during the forecast for these, or after it.
+        let began = std::time::Instant::now();
         while is_after && rig.limiter.0.queues.idle_until().is_none() {
+            assert!(began.elapsed() < secs(30), "the forecast never ended");
             rig.remaining(&log).await;
             traffic.poll_from(10 + first);
         }
