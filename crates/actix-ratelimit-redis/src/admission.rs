@@ -3,13 +3,10 @@ use std::{
     ops::Deref,
 };
 
-use actix_web::{
-    FromRequest, HttpMessage, HttpRequest,
-    dev::{Extensions, Payload},
-};
+use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload};
 use ratelimit_http::{
     AdmissionInfo, Caller, Gate, RuleCheck,
-    internal::{ResponseGuard, admit_for_test, missing_admission},
+    internal::{admit_for_test, missing_admission},
 };
 
 use crate::Rejection;
@@ -41,7 +38,7 @@ use crate::Rejection;
 /// # }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Admission(AdmissionInfo);
+pub struct Admission(pub(crate) AdmissionInfo);
 
 impl Admission {
     /// Checks a rule by its name, for a limit that needs what only the handler knows: a cost or a uid
@@ -80,13 +77,6 @@ impl Admission {
     ) -> Result<Self, Rejection> {
         let admission = admit_for_test(gate, request, caller).await;
         admission.map(Self).map_err(Rejection::new)
-    }
-
-    /// Adds the handler's admission to a request. It includes and replaces an outer middleware's.
-    #[inline]
-    pub(crate) fn insert(guard: &mut ResponseGuard, extensions: &mut Extensions) {
-        let outer = extensions.remove().map(|Self(outer)| outer);
-        extensions.insert(Self(guard.admission(outer)));
     }
 }
 

@@ -80,8 +80,10 @@ impl<S: Service<ServiceRequest>, B> State<S, B> {
         request: ServiceRequest,
     ) -> Self {
         match answer {
-            Ok(mut guard) => {
-                Admission::insert(&mut guard, &mut request.extensions_mut());
+            Ok(guard) => {
+                request
+                    .extensions_mut()
+                    .insert(Admission(guard.admission()));
                 let future = service.inner.call(request);
                 let on_rejection = service.settings.on_rejection.clone();
                 Self::Handling {

@@ -6,9 +6,11 @@ use std::{
 
 use actix_web::{HttpMessage, HttpRequest, dev::Extensions, http::Version};
 use ratelimit_http::{
-    Caller,
+    AdmissionInfo, Caller,
     internal::{HeaderValues, RequestView},
 };
+
+use crate::Admission;
 
 pub(crate) type FindCaller = dyn Fn(&HttpRequest) -> Option<Caller> + Send + Sync;
 
@@ -86,6 +88,10 @@ impl RequestView for View<'_> {
 
     fn peer_remedy(&self) -> &'static str {
         "in a test, set `TestRequest::peer_addr`"
+    }
+
+    fn admission(&self) -> Option<AdmissionInfo> {
+        Some(self.request.extensions().get::<Admission>()?.0.clone())
     }
 
     fn caller(&self) -> Option<&Caller> {

@@ -1,6 +1,6 @@
 //! Decides a request: the result is a guard for its response, or a rejection.
 
-use std::{net::IpAddr, pin::Pin};
+use std::{net::IpAddr, pin::Pin, sync::Arc};
 
 use ratelimit_redis::{
     Decision, Error, Limiter,
@@ -8,8 +8,8 @@ use ratelimit_redis::{
 };
 
 use crate::{
-    Caller, Gate, RejectionInfo, RequestInfo, by_name::NamedRules, compile::CompiledRule,
-    guard::ResponseGuard, request::RequestView,
+    Caller, Gate, RejectionInfo, RequestInfo, by_name::NamedRules, charges::LayerCharges,
+    compile::CompiledRule, guard::ResponseGuard, request::RequestView,
 };
 
 const BLOCKED_ADDRESS: &str = "Requests from this address are blocked.";
@@ -48,33 +48,38 @@ impl Admitting {
 /// Starts to decide a request under the policy in force.
 pub fn admit(gate: &Gate, view: &dyn RequestView) -> Admitting {
     let (policy, limiter) = (gate.0.policy.load_full(), gate.limiter());
-    let request = RequestInfo::new(view, &policy.proxies);
-    let is_excepted = policy.excepts(&request);
-    let is_loading = !is_excepted && Internals(limiter).in_force().is_loading();
-    let caller = || request.caller().map(Caller::id);
-    let applies = |rule: &CompiledRule| match &gate.1 {
-        _ if is_excepted => false,
-        Some(names) => names.iter().any(|name| name == rule.name()),
-        None => !rule.is_by_name,
-    };
-    let blocked = match is_excepted {
-        true => Ok(()),
-        false if request.is_from(&policy.block) => Err(RejectionInfo::blocked(BLOCKED_ADDRESS)),
-        false => refuse_blocked(limiter, || request.address(), caller),
-    };
     let mut record = Record::default();
-    let selected = blocked.and_then(|()| policy.select(&request, applies, limiter, &mut record));
-    let client = match selected {
-        Ok(client) => client,
-        Err(rejection) => return Admitting::Ready(Err(rejection.under(&policy))),
+    let (client, sender) = {
+        let request = RequestInfo::new(view, &policy.proxies);
+        let is_excepted = policy.excepts(&request);
+        let is_loading = !is_excepted && Internals(limiter).in_force().is_loading();
+        let caller = || request.caller().map(Caller::id);
+        let applies = |rule: &CompiledRule| match &gate.1 {
+            _ if is_excepted => false,
+            Some(names) => names.iter().any(|name| name == rule.name()),
+            None => !rule.is_by_name,
+        };
+        let blocked = match is_excepted {
+            true => Ok(()),
+            false if request.is_from(&policy.block) => Err(RejectionInfo::blocked(BLOCKED_ADDRESS)),
+            false => refuse_blocked(limiter, || request.address(), caller),
+        };
+        // A new process holds its first requests until it knows the blocks.
+        let sender = || (request.address_quietly(), caller().map(String::from));
+        match blocked.and_then(|()| policy.select(&request, applies, limiter, &mut record)) {
+            Ok(client) => (client, is_loading.then(sender)),
+            Err(rejection) => return Admitting::Ready(Err(rejection.under(&policy))),
+        }
     };
-    // A new process holds its first requests until it knows the blocks.
-    let sender = is_loading.then(|| (request.address_quietly(), caller().map(String::from)));
-    drop(request);
-
+    let outer = view.admission().map(|outer| outer.0);
+    for layer in outer.iter().flat_map(|outer| outer.layers()) {
+        record.skip_passed(limiter, &layer.receipt);
+    }
     let rules = NamedRules { policy, client };
-    if !is_loading && let Some(decision) = record.try_check(limiter) {
-        return Admitting::Ready(answer(decision, rules));
+    if sender.is_none()
+        && let Some(decision) = record.try_check(limiter)
+    {
+        return Admitting::Ready(answer(decision, rules, outer));
     }
     let may_wait = record.may_wait();
     let deciding = Box::pin(async move {
@@ -84,7 +89,7 @@ pub fn admit(gate: &Gate, view: &dyn RequestView) -> Admitting {
             refuse_blocked(limiter, || address, || caller.as_deref())
                 .map_err(|rejection| rejection.under(&rules.policy))?;
         }
-        answer(record.check(limiter).await, rules)
+        answer(record.check(limiter).await, rules, outer)
     });
     Admitting::Pending { deciding, may_wait }
 }
@@ -107,9 +112,13 @@ fn refuse_blocked<'a>(
 }
 
 #[inline(always)]
-fn answer(decision: Result<Decision, Error>, rules: NamedRules) -> Answer {
+fn answer(
+    decision: Result<Decision, Error>,
+    rules: NamedRules,
+    outer: Option<Arc<LayerCharges>>,
+) -> Answer {
     let rejection = match decision.map(Decision::into_result) {
-        Ok(Ok(receipt)) => return Ok(ResponseGuard::new(receipt, rules)),
+        Ok(Ok(receipt)) => return Ok(ResponseGuard::new(LayerCharges::new(receipt, rules, outer))),
         Ok(Err(refusal)) => RejectionInfo::from(refusal),
         Err(error) => error.into(),
     };

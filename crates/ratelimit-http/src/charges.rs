@@ -65,11 +65,11 @@ impl Deref for Held<'_> {
 
 impl LayerCharges {
     #[inline]
-    pub(crate) fn new(receipt: Receipt, rules: NamedRules) -> Self {
+    pub(crate) fn new(receipt: Receipt, rules: NamedRules, outer: Option<Arc<Self>>) -> Self {
         Self {
             receipt: SharedReceipt::new(receipt),
             rules,
-            outer: None,
+            outer,
             later: OnceLock::new(),
             shown: Snapshots::default(),
             is_head_sent: AtomicBool::new(false),

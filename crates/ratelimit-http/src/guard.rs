@@ -8,13 +8,12 @@ use std::{
 };
 
 use ratelimit_redis::{
-    Receipt, Usage,
+    Usage,
     internal::{Settling, SharedReceipt, lock},
 };
 
 use crate::{
     AdmissionInfo,
-    by_name::NamedRules,
     charges::{LayerCharges, latest_of_each},
     response::{Refunds, ResponseHeaders, ResponseSettings, grpc, write_headers},
 };
@@ -34,23 +33,17 @@ pub struct ResponseGuard {
 
 impl ResponseGuard {
     #[inline]
-    pub(crate) fn new(receipt: Receipt, rules: NamedRules) -> Self {
+    pub(crate) fn new(layer: LayerCharges) -> Self {
         Self {
-            layer: Arc::new(LayerCharges::new(receipt, rules)),
+            layer: Arc::new(layer),
             unsent: u64::MAX,
             status_is_in_trailers: false,
         }
     }
 
-    /// The admission for the handler, which includes `outer`, the one from a layer further out.
-    /// Call it once.
+    /// The admission for the handler, which includes those of the layers further out.
     #[inline]
-    pub fn admission(&mut self, outer: Option<AdmissionInfo>) -> AdmissionInfo {
-        if let Some(AdmissionInfo(outer)) = outer
-            && let Some(layer) = Arc::get_mut(&mut self.layer)
-        {
-            layer.outer = Some(outer);
-        }
+    pub fn admission(&self) -> AdmissionInfo {
         AdmissionInfo(self.layer.clone())
     }
 

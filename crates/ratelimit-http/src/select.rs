@@ -46,35 +46,39 @@ impl CompiledPolicy {
         }
         let mut matches = Matches::new();
         self.find_rules(request, &mut matches);
-        let caller = request.caller();
+        let (caller, was_read) = (request.caller(), &request.was_read.caller);
+        let mut needs_caller = was_read.get();
         let selected = matches
             .iter()
             .try_for_each(|&(RuleRoute { rule: position, .. }, route)| {
                 let (rule, context) = (&self.rules[position], &Context { request, route });
                 let is_applied = applies(rule);
-                if !(is_applied || rule.is_by_name) || !rule.covers(context) {
-                    return Ok(());
+                was_read.set(false);
+                let mut charged = Ok(());
+                if (is_applied || rule.is_by_name) && rule.covers(context) {
+                    let found = rule.is_by_name.then(|| {
+                        let (uid, cost) = (rule.uid_of(context), rule.costs.of(request));
+                        let all = &mut client.get_or_insert_default().found;
+                        all.push(Found {
+                            position,
+                            uid,
+                            cost,
+                        });
+                        &all[all.len() - 1]
+                    });
+                    if is_applied {
+                        let uid =
+                            || found.map_or_else(|| rule.uid_of(context), |it| it.uid.clone());
+                        let cost = || found.map_or_else(|| rule.costs.of(request), |it| it.cost);
+                        charged = rule.charge(caller, uid, cost, limiter, record);
+                        needs_caller |= !rule.tiers.is_empty();
+                    }
                 }
-                if is_applied && !rule.tiers.is_empty() {
-                    request.was_read.caller.set(true);
-                }
-                let (uid, cost) = (|| rule.uid_of(context), || rule.costs.of(request));
-                if !rule.is_by_name {
-                    return rule.charge(caller, uid, cost, limiter, record);
-                }
-                let (uid, cost) = (uid(), cost());
-                if is_applied {
-                    rule.charge(caller, || uid.clone(), || cost, limiter, record)?;
-                }
-                let found = Found {
-                    position,
-                    uid,
-                    cost,
-                };
-                client.get_or_insert_default().found.push(found);
-                Ok(())
+                // A rule for a layer further in may well come before authentication here.
+                needs_caller |= is_applied && was_read.get();
+                charged
             });
-        if request.was_read.caller.get() {
+        if needs_caller {
             self.caller_warnings.caller_needed(request.view);
         }
         selected?;
@@ -199,7 +203,14 @@ impl CompiledRule {
 }
 
 fn is_health_check(request: &RequestInfo<'_>) -> bool {
-    let path = request.target.sent_path.strip_prefix('/');
-    let method = path.and_then(|path| path.strip_prefix(HEALTH_SERVICE));
-    matches!(method, Some("/Check" | "/Watch" | "/List")) && is_grpc_call(request.view)
+    let method = || {
+        request
+            .view
+            .path()
+            .strip_prefix('/')?
+            .strip_prefix(HEALTH_SERVICE)
+    };
+    request.view.method() == "POST"
+        && matches!(method(), Some("/Check" | "/Watch" | "/List"))
+        && is_grpc_call(request.view)
 }

@@ -1,4 +1,4 @@
-//! A request with no framework, for the unit test of a handler.
+//! A request with no framework, for the unit test of a handler or the example of a route.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -17,19 +17,29 @@ pub async fn admit_for_test(
     let (method, target) = request.split_once(' ').unwrap_or(("GET", request));
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let request = TestRequest {
-        method,
-        path,
         query,
         caller,
+        ..TestRequest::new(method, path)
     };
-    Ok(admit(gate, &request).answer().await?.admission(None))
+    Ok(admit(gate, &request).answer().await?.admission())
 }
 
-struct TestRequest<'a> {
+pub(crate) struct TestRequest<'a> {
     method: &'a str,
     path: &'a str,
     query: &'a str,
     caller: Option<Caller>,
+}
+
+impl<'a> TestRequest<'a> {
+    pub(crate) fn new(method: &'a str, path: &'a str) -> Self {
+        Self {
+            method,
+            path,
+            query: "",
+            caller: None,
+        }
+    }
 }
 
 impl RequestView for TestRequest<'_> {

@@ -2,7 +2,7 @@ use std::{borrow::Cow, net::SocketAddr};
 
 use smallvec::SmallVec;
 
-use crate::Caller;
+use crate::{AdmissionInfo, Caller};
 
 /// The lines of one header, in the order received.
 pub type HeaderValues<'a> = SmallVec<[&'a [u8]; 2]>;
@@ -57,6 +57,11 @@ pub trait RequestView {
     /// How to make the server supply a peer address.
     fn peer_remedy(&self) -> &'static str {
         "supply one with each request"
+    }
+
+    /// What a layer further out has admitted it with.
+    fn admission(&self) -> Option<AdmissionInfo> {
+        None
     }
 
     /// Who authentication found.

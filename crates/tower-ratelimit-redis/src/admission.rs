@@ -94,17 +94,14 @@ impl Admission {
     /// Adds the handler's admission to a request. It includes and replaces an outer layer's.
     #[inline]
     pub(crate) fn insert(
-        guard: &mut ResponseGuard,
+        guard: &ResponseGuard,
         extensions: &mut Extensions,
         on_rejection: Option<&Arc<OnRejection>>,
     ) {
-        let (outer, outer_on_rejection) = extensions
-            .remove()
-            .map(|outer: Self| (outer.info, outer.on_rejection))
-            .unzip();
+        let of_outer = || extensions.get::<Self>()?.on_rejection.clone();
         extensions.insert(Self {
-            info: guard.admission(outer),
-            on_rejection: on_rejection.cloned().or(outer_on_rejection.flatten()),
+            info: guard.admission(),
+            on_rejection: on_rejection.cloned().or_else(of_outer),
             responder: None,
         });
     }

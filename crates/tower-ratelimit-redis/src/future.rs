@@ -62,8 +62,8 @@ impl<S: Service<Request<ReqBody>>, ReqBody> State<S, ReqBody> {
         on_rejection: Option<&Arc<OnRejection>>,
     ) -> Self {
         match answer {
-            Ok(mut guard) => {
-                Admission::insert(&mut guard, request.extensions_mut(), on_rejection);
+            Ok(guard) => {
+                Admission::insert(&guard, request.extensions_mut(), on_rejection);
                 Self::Handling {
                     is_connect: request.method() == Method::CONNECT,
                     future: inner.call(request),

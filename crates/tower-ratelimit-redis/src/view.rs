@@ -2,35 +2,31 @@ use std::{cell::OnceCell, net::SocketAddr};
 
 use http::{Version, request::Parts, uri::Authority};
 use ratelimit_http::{
-    Caller,
+    AdmissionInfo, Caller,
     internal::{HeaderValues, RequestView},
 };
 
 #[cfg(feature = "axum")]
 use axum::extract::{ConnectInfo, MatchedPath, OriginalUri, connect_info::MockConnectInfo};
 
+use crate::Admission;
+
 pub(crate) type FindCaller = dyn Fn(&Parts) -> Option<Caller> + Send + Sync;
 
 /// Shows a request to the rules.
 pub(crate) struct View<'a> {
     head: &'a Parts,
-    path: &'a str,
+    path: OnceCell<&'a str>,
     find_caller: Option<&'a FindCaller>,
     found: OnceCell<Option<Caller>>,
 }
 
 impl<'a> View<'a> {
+    #[inline]
     pub(crate) fn new(head: &'a Parts, find_caller: Option<&'a FindCaller>) -> Self {
-        let uri = &head.uri;
-        // A nested router sees its URI without the prefix.
-        #[cfg(feature = "axum")]
-        let uri = head
-            .extensions
-            .get()
-            .map_or(uri, |OriginalUri(whole)| whole);
         Self {
             head,
-            path: uri.path(),
+            path: OnceCell::new(),
             find_caller,
             found: OnceCell::new(),
         }
@@ -47,11 +43,18 @@ impl RequestView for View<'_> {
     }
 
     fn path(&self) -> &str {
-        self.path
+        self.path.get_or_init(|| {
+            // A nested router sees its URI without the prefix.
+            #[cfg(feature = "axum")]
+            if let Some(OriginalUri(whole)) = self.head.extensions.get() {
+                return whole.path();
+            }
+            self.head.uri.path()
+        })
     }
 
     fn nested_path(&self) -> Option<&str> {
-        Some(self.head.uri.path()).filter(|nested| *nested != self.path)
+        Some(self.head.uri.path()).filter(|nested| *nested != self.path())
     }
 
     fn authority(&self) -> Option<&str> {
@@ -102,6 +105,12 @@ impl RequestView for View<'_> {
         "with axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; with tonic, \
          enable the `tonic` feature of tower-ratelimit-redis; otherwise insert the peer's \
          `SocketAddr` into each request's extensions"
+    }
+
+    fn admission(&self) -> Option<AdmissionInfo> {
+        Some(AdmissionInfo::clone(
+            self.head.extensions.get::<Admission>()?,
+        ))
     }
 
     fn caller(&self) -> Option<&Caller> {

@@ -30,6 +30,7 @@ use crate::harness::{Framework, Stack, direct, serve_actix, serve_axum};
 
 on_every_stack!(
     stacked_layers_add_to_each_others_headers,
+    a_rule_that_two_layers_apply_charges_a_request_once,
     a_rule_names_the_whole_path_inside_a_nested_router,
     a_replaced_rejection_keeps_the_limit_headers,
     a_content_type_alone_does_not_make_a_grpc_call,
@@ -79,6 +80,27 @@ async fn stacked_layers_add_to_each_others_headers(stack: Stack) {
     let refusal = app.get("/").send().await;
     assert_eq!(refusal.violated(), ["inner"]);
     assert_eq!(refusal.rules(), ["inner", "outer"]);
+}
+
+async fn a_rule_that_two_layers_apply_charges_a_request_once(stack: Stack) {
+    let gate = stack.gate([Rule::new("api", Quota::per_day(3))]);
+    let app = match stack.framework {
+        Framework::Axum => {
+            let layer = RateLimitLayer::from(gate);
+            let inner = Router::new().route("/", get(ok)).layer(layer.clone());
+            serve_axum(inner.layer(layer))
+        }
+        Framework::Actix => serve_actix(move |app| {
+            let limit = RateLimit::from(gate.clone());
+            let route = web::resource("/").to(ok).wrap(limit.clone());
+            app.service(web::scope("").service(route).wrap(limit));
+        }),
+    };
+    for status in [200, 200, 200, 429] {
+        let reply = app.get("/").send().await;
+        assert_eq!(reply.status, status);
+        assert_eq!(reply.rules(), ["api"]);
+    }
 }
 
 async fn a_rule_names_the_whole_path_inside_a_nested_router(stack: Stack) {

@@ -5,6 +5,7 @@ use super::{
     Match, Target,
     template::{Route, Segment},
 };
+use crate::test_request::TestRequest;
 
 /// Finds all the routes that a request matches, at a cost that the others do not add to.
 ///
@@ -118,7 +119,8 @@ impl<T: Default> RouteMap<T> {
     pub(crate) fn includes(&self, route: &Route) -> bool {
         // A parameter's own text, such as `{id}`, matches a parameter and no literal.
         let path = route.example_path();
-        let target = Target::example(route.method.unwrap_or_default(), &path);
+        let example = TestRequest::new(route.method.unwrap_or_default(), &path);
+        let target = Target::new(&example);
         let mut includes = false;
         self.for_each_match(&target, |Match { route: own, .. }, _| {
             includes |= own.is_spelled_by(&path) && (own.has_rest() || !route.has_rest());

@@ -54,6 +54,7 @@ impl UidReader {
     }
 
     /// The first alternative has no label, unless its value could be taken for one.
+    #[inline]
     pub(super) fn add_label(&self, index: usize, uid: &mut UidBytes) {
         let looks_labelled = || self.prefixes.iter().any(|prefix| uid.starts_with(prefix));
         if index > 0 || (self.prefixes.len() > 1 && looks_labelled()) {

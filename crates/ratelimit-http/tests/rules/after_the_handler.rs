@@ -1,4 +1,4 @@
-use ratelimit_http::{Gate, Quota, Rule};
+use ratelimit_http::{Caller, Gate, Quota, Rule, Uid};
 
 use crate::support::*;
 
@@ -66,7 +66,7 @@ async fn a_charge_is_settled_once_and_for_one_rule() {
     let tokens = rule("tokens", 100).cost(40).refund_status([500]);
     let gate = gate([tokens, rule("requests", 9)]);
     let mut guard = get().send(&gate).unwrap();
-    let admission = guard.admission(None);
+    let admission = guard.admission();
     assert!(admission.settle("tokens", 15));
     assert!(!admission.refund("tokens") && !admission.settle("unknown", 1));
     guard.on_head(500, &Headers::default(), Some(0));
@@ -82,7 +82,7 @@ async fn a_refund_after_a_reset_does_not_come_out_of_another_charge() {
     let gate = gate([Rule::new("login", Quota::per_minute(5)).count_status([401])]);
     get().answered(&gate, 401);
     let mut guard = get().send(&gate).unwrap();
-    assert!(guard.admission(None).reset("login").await.unwrap());
+    assert!(guard.admission().reset("login").await.unwrap());
     get().answered(&gate, 401);
     guard.on_head(200, &Headers::default(), Some(0));
     assert_eq!(remaining(&gate, "login").await, 4);
@@ -95,10 +95,8 @@ async fn an_admission_reaches_the_rules_of_every_layer() {
         gate([rule("unmatched", 9).routes(["/other"])]),
         gate([rule("inner", 5)]),
     ];
-    let admission = gates.iter().fold(None, |outer, gate| {
-        Some(get().send(gate).unwrap().admission(outer))
-    });
-    let admission = admission.unwrap();
+    let inside = |outer, gate| get().inside(outer).admitted(gate);
+    let admission = gates[1..].iter().fold(get().admitted(&gates[0]), inside);
     let left: Vec<_> = admission
         .usages()
         .iter()
@@ -114,7 +112,7 @@ async fn an_admission_reaches_the_rules_of_every_layer() {
 async fn a_slot_is_held_to_the_last_byte_however_long_the_admission_lives() {
     let gate = gate([Rule::new("exports", Quota::concurrency(1))]);
     let mut guard = get().send(&gate).unwrap();
-    let _kept = guard.admission(None);
+    let _kept = guard.admission();
     guard.on_head(200, &Headers(vec![("content-length", "10".into())]), None);
     let mut guard = guard.into_body_guard().unwrap();
     assert!(!guard.on_data(9));
@@ -134,7 +132,7 @@ async fn taken_slots_outlive_the_response_and_are_taken_once() {
         rule("requests", 9),
     ]);
     let mut guard = get().send(&gate).unwrap();
-    let admission = guard.admission(None);
+    let admission = guard.admission();
     let slots = admission.take_slots();
     assert!(admission.take_slots().is_empty());
     guard.on_head(101, &Headers::default(), Some(0));
@@ -153,7 +151,7 @@ fn a_body_carries_the_guard_only_while_a_settlement_can_still_matter() {
     let gate = gate([rule("tokens", 100).cost(10)]);
     let after_head = || {
         let mut guard = get().send(&gate).unwrap();
-        let admission = guard.admission(None);
+        let admission = guard.admission();
         guard.on_head(200, &Headers::default(), Some(5));
         (guard, admission)
     };
@@ -168,4 +166,21 @@ fn a_body_carries_the_guard_only_while_a_settlement_can_still_matter() {
     let (guard, admission) = after_head();
     drop(admission);
     assert!(guard.into_body_guard().is_none());
+}
+
+#[test]
+fn an_inner_layer_charges_only_what_the_outer_one_has_not() {
+    let api = || rule("api", 9).per(Uid::caller().or(Uid::ip()));
+    let outer = gate([api()]);
+    let on_its_limiter = |rule| Gate::new(outer.limiter().clone(), direct([rule])).unwrap();
+    for (inner, request, charges) in [
+        (outer.clone(), get(), 1),
+        (on_its_limiter(api()), get(), 1),
+        (on_its_limiter(api().cost(2)), get(), 2),
+        (outer.clone(), get().by(Caller::new("ada")), 2),
+        (gate([api()]), get(), 2),
+    ] {
+        let admission = request.inside(get().admitted(&outer)).admitted(&inner);
+        assert_eq!(admission.usages().len(), charges);
+    }
 }

@@ -142,7 +142,7 @@ async fn the_headers_have_each_rules_latest_figures() {
         app("failures", 5).count_status([401]),
     ]);
     let mut guard = get().send(&gate).unwrap();
-    let admission = guard.admission(None);
+    let admission = guard.admission();
     check(&admission, "tokens")
         .uid("a")
         .cost(50)
@@ -164,8 +164,8 @@ async fn slots_last_until_the_response_ends() {
     let gate = gate([Rule::new("exports", Quota::concurrency(2)).by_name()]);
     let mut guards = Vec::new();
     for fits in [true, true, false] {
-        let mut guard = get().send(&gate).unwrap();
-        assert_eq!(check(&guard.admission(None), "exports").await.is_ok(), fits);
+        let guard = get().send(&gate).unwrap();
+        assert_eq!(check(&guard.admission(), "exports").await.is_ok(), fits);
         guards.push(guard);
     }
     finish(&mut guards[0], 200);
@@ -176,7 +176,7 @@ async fn slots_last_until_the_response_ends() {
 async fn a_socket_can_check_and_settle_long_after_the_head() {
     let gate = gate([app("messages", 2_000)]);
     let mut guard = get().send(&gate).unwrap();
-    let admission = guard.admission(None);
+    let admission = guard.admission();
     finish(&mut guard, 101);
     drop(guard);
     for _ in 0..1_000 {
@@ -224,7 +224,7 @@ async fn openais_clients_get_its_headers_and_its_error_body() {
     let policy = Policy::new([Rule::new("requests", Quota::per_minute(60)), tokens]);
     let gate = gate(policy.headers(HeaderStyle::OpenAi));
     let mut guard = get().send(&gate).unwrap();
-    let admission = guard.admission(None);
+    let admission = guard.admission();
     check(&admission, "tokens").cost(100).await.unwrap();
     admission.settle("tokens", 3_600);
     let headers = finish(&mut guard, 200);

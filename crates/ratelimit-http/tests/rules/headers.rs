@@ -172,9 +172,11 @@ fn one_value_is_of_the_rule_with_the_fewest_such_requests_left() {
     );
 
     for [outer, inner] in [[&requests, &tokens], [&tokens, &requests]] {
-        let mut outer = get().send(&draft_6(&[outer])).unwrap();
-        let mut inner = get().send(&draft_6(&[inner])).unwrap();
-        inner.admission(Some(outer.admission(None)));
+        let outer = get().send(&draft_6(&[outer])).unwrap();
+        let mut inner = get()
+            .inside(outer.admission())
+            .send(&draft_6(&[inner]))
+            .unwrap();
         let mut headers = finish(&mut inner, 200);
         outer.write_headers(&mut headers);
         assert_eq!(headers.text("ratelimit-remaining"), "1500");

@@ -44,6 +44,7 @@ pub(crate) struct Request {
     caller: Option<Caller>,
     /// It has one if it came over HTTP/2.
     authority: Option<&'static str>,
+    outer: Option<AdmissionInfo>,
 }
 
 /// A request from 192.0.2.1, such as `GET /items?page=2`.
@@ -54,6 +55,7 @@ pub(crate) fn request(line: &str) -> Request {
         peer: Some(([192, 0, 2, 1], 40_000).into()),
         caller: None,
         authority: None,
+        outer: None,
     }
 }
 
@@ -87,6 +89,12 @@ impl Request {
         self
     }
 
+    /// As a layer meets it that is inside the one that gave `outer`.
+    pub(crate) fn inside(mut self, outer: AdmissionInfo) -> Self {
+        self.outer = Some(outer);
+        self
+    }
+
     pub(crate) fn send(&self, gate: &Gate) -> Result<ResponseGuard, RejectionInfo> {
         let Admitting::Ready(answer) = admit(gate, self) else {
             panic!("memory needs no I/O")
@@ -95,7 +103,7 @@ impl Request {
     }
 
     pub(crate) fn admitted(&self, gate: &Gate) -> AdmissionInfo {
-        self.send(gate).unwrap().admission(None)
+        self.send(gate).unwrap().admission()
     }
 
     /// The names of the rules that charged it.
@@ -168,6 +176,10 @@ impl RequestView for Request {
 
     fn peer(&self) -> Option<SocketAddr> {
         self.peer
+    }
+
+    fn admission(&self) -> Option<AdmissionInfo> {
+        self.outer.clone()
     }
 
     fn caller(&self) -> Option<&Caller> {

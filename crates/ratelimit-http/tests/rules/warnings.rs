@@ -179,6 +179,9 @@ fn authentication_that_runs_too_late_is_logged_once() {
         });
     }
     assert_logs_nothing(|| signed_in.statuses(&gate([rule("api", 9)]), 9));
+    // A layer further in applies this one, after authentication.
+    let inner = || rule("user", 9).per(Uid::caller()).by_name();
+    assert_logs_nothing(|| signed_in.statuses(&gate([inner()]), 9));
 }
 
 #[test]

@@ -2,13 +2,14 @@
 
 use std::{
     pin::Pin,
+    ptr,
     task::{Context, Poll, ready},
 };
 
 use ratelimit_core::internal::MAX_AMOUNT;
 
 use super::usage::{Flag, Source};
-use crate::{Error, Receipt, Settlement, Usage};
+use crate::{Error, Limiter, Receipt, Settlement, Usage};
 
 /// A receipt that is settled through a shared reference. Its usages stay, whatever is settled.
 #[derive(Debug)]
@@ -33,6 +34,15 @@ impl SharedReceipt {
     #[inline]
     pub fn usages(&self) -> &[Usage] {
         &self.0.usages
+    }
+
+    /// Those that `limiter` has counted.
+    pub(crate) fn usages_on(&self, limiter: &Limiter) -> &[Usage] {
+        let is_own = |own: &Limiter| ptr::eq(&*own.0, &*limiter.0);
+        match self.0.limiter.as_ref().is_some_and(is_own) {
+            true => self.usages(),
+            false => &[],
+        }
     }
 
     /// The uid of one of a receipt's usages, as it was given.

@@ -5,7 +5,8 @@ use ratelimit_core::{engine::Action, internal::MAX_AMOUNT};
 
 use super::decide::Next;
 use crate::{
-    Check, Error, Limiter, Usage, store::op::Overridden, uid::digest::Digester, waiting::Waiter,
+    Check, Error, Limiter, Usage, answer::shared::SharedReceipt, store::op::Overridden,
+    uid::digest::Digester, waiting::Waiter,
 };
 
 const MAX_CHECKS: usize = 10_000;
@@ -68,6 +69,18 @@ impl Record {
             }
         }
         Ok(())
+    }
+
+    /// Leaves out the checks that the same request has passed already, for which it got `receipt`.
+    pub fn skip_passed(&mut self, limiter: &Limiter, receipt: &SharedReceipt) {
+        let is_passed = |take: &Usage| {
+            receipt.usages_on(limiter).iter().any(|earlier| {
+                (earlier.op.account(), earlier.cost()) == (take.op.account(), take.cost())
+                    && (earlier.limit().has_terms_of(take.limit())
+                        || (earlier.is_overridden() && earlier.limit().is_enforced()))
+            })
+        };
+        self.usages.retain(|take| !is_passed(take));
     }
 
     /// Whether a `max_wait` may hold it for longer than a call to Redis takes.
