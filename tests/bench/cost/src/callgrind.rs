@@ -58,6 +58,7 @@ fn run(row: Row, requests: u32, directory: &Path) -> Result<Cost> {
     let output = Command::new("valgrind")
         .args(["--tool=callgrind", "--quiet"])
         .args(["--separate-threads=yes", "--compress-strings=no"])
+        .arg("--zero-before=cost::sender::begin_counting")
         .arg("--callgrind-out-file=thread")
         .arg(env::current_exe()?)
         .env(sender::JOB, format!("{row} {requests} {url}"))

@@ -57,6 +57,12 @@ pub fn run(job: &str) -> Result<()> {
     })
 }
 
+/// callgrind drops its counts here. governor calibrates a clock as it starts, for a varying time.
+#[inline(never)]
+fn begin_counting() {
+    std::hint::black_box(());
+}
+
 impl Job<'_> {
     /// The requests allowed in each [`PERIOD`].
     pub fn count(&self) -> u32 {
@@ -122,6 +128,7 @@ impl Job<'_> {
             time::sleep(UNTIL_CREDIT).await;
         }
 
+        begin_counting();
         let expected = if self.work.is_refusal() { 429 } else { 200 };
         for _ in 0..self.requests {
             let (status, _) = send(None).await?;
