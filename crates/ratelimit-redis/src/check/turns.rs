@@ -102,6 +102,8 @@ impl Checker {
             }
             queue.unknown_turns()
         });
+        // This refunds the checks that have left, which the forecast must not count.
+        drop(answers);
         if let Some(amounts) = amounts.filter(|amounts| !amounts.is_empty()) {
             self.run_forecast(key, amounts).await;
         }

@@ -92,11 +92,10 @@ impl Entry {
         self.cost * u64::from(self.prospect == Prospect::Likely)
     }
 
-    /// The same on the account of `op`, which is not the queue's.
-    pub(super) fn expected_of(&self, op: &Op) -> u64 {
-        let own = self.others().find(|own| own.op.account() == op.account());
-        own.filter(|_| self.prospect == Prospect::Likely)
-            .map_or(0, |own| own.op.needed())
+    /// The same for its other accounts.
+    pub(super) fn expected_elsewhere(&self) -> impl Iterator<Item = &Op> {
+        let ops = self.others().map(|usage| &usage.op);
+        ops.filter(|_| self.prospect == Prospect::Likely)
     }
 
     /// Whether another of its limits, asked at `sent`, refuses it for longer than it can wait.

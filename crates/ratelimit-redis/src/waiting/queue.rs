@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use foldhash::HashMap;
 use ratelimit_core::{Verdict, engine::Micros};
 
 use super::{
     entry::{Ending, Entry, Prospect},
     schedule::{Schedule, advance_to_turn, needs_forecast},
 };
-use crate::{Usage, answer::decision::overall, check::Unclaimed, store::op::Op};
+use crate::{
+    Usage, answer::decision::overall, check::Unclaimed, store::op::Op, uid::digest::Digest,
+};
 
 const MAX_LENGTH: usize = 1_000;
 
@@ -28,6 +31,8 @@ pub(crate) struct Queue {
     total: u64,
     /// The same for the likely ones, which are all that a turn is reckoned by.
     expected: u64,
+    /// What the likely ones will spend of their other accounts.
+    expected_elsewhere: HashMap<Digest, u64>,
     schedule: Schedule,
     /// The cost that left with the last round, as a guess at what will with the next.
     last_answered: u64,
@@ -59,6 +64,7 @@ impl Queue {
             booked: VecDeque::new(),
             total: 0,
             expected: 0,
+            expected_elsewhere: HashMap::default(),
             schedule,
             last_answered: 0,
             is_due: false,
@@ -90,10 +96,10 @@ impl Queue {
     /// Adds a check, or refuses it if its turn is too late. In a full queue it takes the place of the
     /// last doubtful check, and without one it is refused.
     pub(super) fn add(&mut self, number: u64, entry: Entry, may_grow: bool, now: Micros) {
-        let is_full = !may_grow || self.entries.len() >= MAX_LENGTH;
+        let length = self.entries.len();
         self.insert(number, entry);
         self.review(number, now);
-        if is_full && self.entries.contains_key(&number) {
+        if self.entries.len() > length && (!may_grow || length >= MAX_LENGTH) {
             let is_doubtful =
                 |entry: &Entry| entry.prospect == Prospect::Doubtful && !entry.is_sent;
             let find = || self.entries.iter().rfind(|(_, entry)| is_doubtful(entry));
@@ -125,9 +131,8 @@ impl Queue {
             return;
         }
         let has_room = |usage: &Usage| {
-            let entries = self.entries.values();
-            let expected: u64 = entries.map(|entry| entry.expected_of(&usage.op)).sum();
-            !usage.refuses() && expected + usage.op.needed() <= usage.remaining()
+            let expected = self.expected_elsewhere.get(&usage.op.account());
+            !usage.refuses() && expected.unwrap_or(&0) + usage.op.needed() <= usage.remaining()
         };
         let prospect = match others.iter().all(has_room) {
             true => Prospect::Likely,
@@ -367,6 +372,9 @@ impl Queue {
     fn insert(&mut self, number: u64, entry: Entry) {
         self.total += entry.cost;
         self.expected += entry.expected_cost();
+        for op in entry.expected_elsewhere() {
+            *self.expected_elsewhere.entry(op.account()).or_default() += op.needed();
+        }
         self.entries.insert(number, entry);
     }
 
@@ -374,6 +382,13 @@ impl Queue {
         let entry = self.entries.remove(&number)?;
         self.total -= entry.cost;
         self.expected -= entry.expected_cost();
+        for op in entry.expected_elsewhere() {
+            let all = self.expected_elsewhere.remove(&op.account()).unwrap_or(0);
+            if all > op.needed() {
+                self.expected_elsewhere
+                    .insert(op.account(), all - op.needed());
+            }
+        }
         Some(entry)
     }
 }
