@@ -12,6 +12,11 @@ use crate::sync::lock;
 pub struct OnceAMinute(Mutex<Option<Instant>>);
 
 impl OnceAMinute {
+    /// One that has not been logged yet.
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
     /// Whether the warning may be logged now.
     pub fn allows(&self, now: Instant) -> bool {
         let mut last = lock(&self.0);

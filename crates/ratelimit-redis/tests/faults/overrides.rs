@@ -569,9 +569,9 @@ fn an_override_that_cannot_be_read_is_logged_once() {
             assert_eq!(damage.query(&mut redis.connection()), Ok(0));
         }
         let reader = slow().redis(redis.url()).unwrap();
-        for uid in ["ada", "bob", "cy"].repeat(2) {
+        for uid in ["ada", "bob", "cy"] {
             assert_eq!(count(&reader, &api, uid), 5);
+            assert_eq!(log().matches("cannot read").count(), 1);
         }
-        assert_eq!(log().matches("cannot read").count(), 3);
     });
 }

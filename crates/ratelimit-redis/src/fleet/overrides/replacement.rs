@@ -1,8 +1,11 @@
 //! Puts a limit under an override's quota.
 
-use std::sync::{Mutex, Once};
+use std::{
+    sync::{Mutex, Once},
+    time::Instant,
+};
 
-use ratelimit_core::internal::lock;
+use ratelimit_core::internal::{OnceAMinute, lock};
 
 use super::entry::Value;
 use crate::{
@@ -25,8 +28,11 @@ impl Replacement {
     /// Gives `None` for a quota that this process cannot read.
     pub(super) fn read(value: &[u8], rule: &str) -> Option<Box<Self>> {
         let value = Value::parse(value).unwrap_or_default();
+        static WARNING: OnceAMinute = OnceAMinute::new();
         let warn = |cause: &_| {
-            tracing::warn!(target: "ratelimit_redis", rule, %cause, "an override has a quota that this process cannot read, so it does not apply here");
+            if WARNING.allows(Instant::now()) {
+                tracing::warn!(target: "ratelimit_redis", rule, %cause, "an override has a quota that this process cannot read, so it does not apply here");
+            }
         };
         Some(Box::new(Self {
             quota: OverrideQuota::parse(&value.quota.unwrap_or_default())
