@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ratelimit_http::{RuleTop, TopEntry};
+use ratelimit_http::{FleetStatus, RuleTop, TopEntry};
 use serde_json::json;
 
 use crate::{
@@ -51,8 +51,11 @@ pub(crate) fn run(context: &Context, wanted: Option<&str>) -> Result<Report, Fai
     }
     report.set("rules", objects);
     // A route that matches nothing, or a rule by name that nothing names, shows nowhere else.
-    let fleet = context.fleet()?;
-    let published = fleet.rules().iter().map(|rule| rule.limit().name());
+    let fleet = context.fleet().ok();
+    let published = fleet
+        .iter()
+        .flat_map(FleetStatus::rules)
+        .map(|rule| rule.limit().name());
     let checked = BTreeSet::from_iter(rules.iter().map(RuleTop::limit_name));
     let unchecked = published.filter(|name| wanted.is_none() && !checked.contains(name));
     let unchecked = Vec::from_iter(BTreeSet::from_iter(unchecked));
@@ -63,7 +66,11 @@ pub(crate) fn run(context: &Context, wanted: Option<&str>) -> Result<Report, Fai
             "No process has reported a check{of_rule} under the prefix {prefix:?} in the last five minutes."
         ));
     }
-    if fleet.processes().is_empty() && rules.is_empty() {
+    if fleet
+        .as_ref()
+        .is_some_and(|fleet| fleet.processes().is_empty())
+        && rules.is_empty()
+    {
         report.line("See that --prefix and this command's version are the servers'.");
     } else if !unchecked.is_empty() {
         report.paragraph(format!(

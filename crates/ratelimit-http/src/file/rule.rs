@@ -208,6 +208,11 @@ fn percentage(text: &str) -> Result<f64, String> {
 
 /// The sign is optional, since a fraction is refused.
 fn whole_percentage(text: &str) -> Result<u16, String> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse();
+    let number = text.trim();
+    let number = number
+        .strip_suffix('%')
+        .unwrap_or(number)
+        .trim_end()
+        .parse();
     number.map_err(|_| format!("{text:?} is not a whole percentage from 1 to 1000; write it as 80"))
 }

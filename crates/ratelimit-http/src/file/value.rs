@@ -125,6 +125,12 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn texts(self) -> Result<Vec<String>, ConfigError> {
+        if self.toml().is_table() {
+            return Err(self.error(format!(
+                "a table does not fit in `{}`; write a list, in [ ]",
+                self.key
+            )));
+        }
         self.each(Self::text)
     }
 

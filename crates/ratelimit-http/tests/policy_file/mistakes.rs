@@ -113,6 +113,11 @@ fn a_bad_quota_gives_its_cause() {
     assert_mistake(&rule("quota = '20/5m;100/h'"), 3, &["write two rules"]);
     assert_mistake(&rule("quota = ['20/5m', '100/h']"), 3, &["write two rules"]);
     assert_mistake(
+        &rule("quota = '5/s'\nroutes = { a = 1 }"),
+        4,
+        &["write a list"],
+    );
+    assert_mistake(
         &rule("quota = '{{ .Values.quota }}'"),
         3,
         &["variables are not expanded"],
