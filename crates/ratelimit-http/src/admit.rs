@@ -9,7 +9,7 @@ use ratelimit_redis::{
 
 use crate::{
     Caller, Gate, RejectionInfo, RequestInfo, by_name::NamedRules, charges::LayerCharges,
-    compile::CompiledRule, guard::ResponseGuard, request::RequestView,
+    compile::CompiledRule, guard::ResponseGuard, request::RequestView, response::ResponseSettings,
 };
 
 const BLOCKED_ADDRESS: &str = "Requests from this address are blocked.";
@@ -73,7 +73,8 @@ pub fn admit(gate: &Gate, view: &dyn RequestView) -> Admitting {
     };
     let outer = view.admission().map(|outer| outer.0);
     for layer in outer.iter().flat_map(|outer| outer.layers()) {
-        record.skip_passed(limiter, &layer.receipt);
+        let are_alike = |a: &_, b: &_| ResponseSettings::of(a) == ResponseSettings::of(b);
+        record.skip_passed(limiter, &layer.receipt, are_alike);
     }
     let rules = NamedRules { policy, client };
     if sender.is_none()

@@ -5,6 +5,7 @@ use ratelimit_redis::{Limit, internal::LimitOptions};
 
 use crate::{HeaderStyle, settings::RuleSettings};
 
+#[derive(PartialEq)]
 pub(crate) struct ResponseSettings {
     pub(crate) style: HeaderStyle,
     pub(crate) refunds: Option<Refunds>,
@@ -19,6 +20,7 @@ impl ResponseSettings {
 }
 
 /// Which statuses get their charge back.
+#[derive(PartialEq)]
 pub(crate) struct Refunds {
     sorted: Vec<u16>,
     /// Whether the listed statuses are the refunded ones, or the counted ones.

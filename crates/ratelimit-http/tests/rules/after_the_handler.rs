@@ -1,4 +1,4 @@
-use ratelimit_http::{Caller, Gate, Quota, Rule, Uid};
+use ratelimit_http::{Caller, Gate, OnOutage, Quota, Rule, Uid};
 
 use crate::support::*;
 
@@ -170,17 +170,32 @@ fn a_body_carries_the_guard_only_while_a_settlement_can_still_matter() {
 
 #[test]
 fn an_inner_layer_charges_only_what_the_outer_one_has_not() {
-    let api = || rule("api", 9).per(Uid::caller().or(Uid::ip()));
+    let api = || rule("api", 99).per(Uid::caller().or(Uid::ip()));
     let outer = gate([api()]);
     let on_its_limiter = |rule| Gate::new(outer.limiter().clone(), direct([rule])).unwrap();
     for (inner, request, charges) in [
         (outer.clone(), get(), 1),
         (on_its_limiter(api()), get(), 1),
         (on_its_limiter(api().cost(2)), get(), 2),
+        (on_its_limiter(api().count_status([401])), get(), 2),
+        (on_its_limiter(api().on_outage(OnOutage::Deny)), get(), 2),
+        (on_its_limiter(api().shadow()), get(), 2),
         (outer.clone(), get().by(Caller::new("ada")), 2),
         (gate([api()]), get(), 2),
     ] {
         let admission = request.inside(get().admitted(&outer)).admitted(&inner);
         assert_eq!(admission.usages().len(), charges);
     }
+}
+
+#[tokio::test]
+async fn a_request_under_an_override_is_charged_once_by_two_layers() {
+    let gate = gate([rule("api", 9)]);
+    let limit = gate.limit("api").unwrap();
+    let raise = gate
+        .limiter()
+        .set_override(&limit, "192.0.2.1", window(20), None);
+    raise.await.unwrap();
+    get().inside(get().admitted(&gate)).admitted(&gate);
+    assert_eq!(remaining(&gate, "api").await, 19);
 }

@@ -1,12 +1,16 @@
-use std::mem;
+use std::{iter, mem};
 
 use foldhash::HashMap;
 use ratelimit_core::{engine::Action, internal::MAX_AMOUNT};
 
 use super::decide::Next;
 use crate::{
-    Check, Error, Limiter, Usage, answer::shared::SharedReceipt, store::op::Overridden,
-    uid::digest::Digester, waiting::Waiter,
+    Check, Error, Limit, Limiter, Usage,
+    answer::shared::SharedReceipt,
+    internal::LimitOptions,
+    store::op::{Op, Overridden},
+    uid::digest::Digester,
+    waiting::Waiter,
 };
 
 const MAX_CHECKS: usize = 10_000;
@@ -29,7 +33,7 @@ pub struct Record {
 
 impl Record {
     /// One for this many checks, unless they are too many.
-    #[inline]
+    #[inline(always)]
     pub fn for_checks(count: usize) -> Result<Self, Error> {
         if count > MAX_CHECKS {
             return Err(Error::invalid(format_args!(
@@ -55,11 +59,7 @@ impl Record {
     }
 
     /// Makes one of the checks that have the same limit and uid, with their costs added.
-    #[inline]
     pub fn merge_repeats(&mut self) -> Result<(), Error> {
-        if self.usages.len() < 2 {
-            return Ok(());
-        }
         let mut seen = HashMap::default();
         for take in mem::take(&mut self.usages) {
             let index = *seen.entry(take.op.account()).or_insert(self.usages.len());
@@ -72,13 +72,33 @@ impl Record {
     }
 
     /// Leaves out the checks that the same request has passed already, for which it got `receipt`.
-    pub fn skip_passed(&mut self, limiter: &Limiter, receipt: &SharedReceipt) {
+    /// `are_alike` compares what two limits hold for another crate.
+    pub fn skip_passed(
+        &mut self,
+        limiter: &Limiter,
+        receipt: &SharedReceipt,
+        are_alike: fn(&Limit, &Limit) -> bool,
+    ) {
+        let repeats = |take: &Usage, earlier: &Op| {
+            let mut op = take.op.clone();
+            limiter.0.fleet.apply_overrides(iter::once(&mut op));
+            let terms = |op: &Op| {
+                let on_outage = LimitOptions::of(&op.limit).on_outage;
+                (
+                    op.cost(),
+                    op.needed(),
+                    op.overridden,
+                    op.limit.excess(),
+                    on_outage,
+                )
+            };
+            terms(&op) == terms(earlier)
+                && op.limit.has_terms_of(&earlier.limit)
+                && are_alike(&op.limit, &earlier.limit)
+        };
         let is_passed = |take: &Usage| {
-            receipt.usages_on(limiter).iter().any(|earlier| {
-                (earlier.op.account(), earlier.cost()) == (take.op.account(), take.cost())
-                    && (earlier.limit().has_terms_of(take.limit())
-                        || (earlier.is_overridden() && earlier.limit().is_enforced()))
-            })
+            let mut passed = receipt.usages_on(limiter).iter().map(|usage| &usage.op);
+            passed.any(|op| op.account() == take.op.account() && repeats(take, op))
         };
         self.usages.retain(|take| !is_passed(take));
     }
@@ -91,13 +111,15 @@ impl Record {
     }
 
     /// Has one usage for each account of `checks`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(checks: &[Check<'_>], digester: &Digester) -> Result<Self, Error> {
         let mut record = Self::for_checks(checks.len())?;
         for check in checks {
             record.add(check.validated()?, digester);
         }
-        record.merge_repeats()?;
+        if checks.len() > 1 {
+            record.merge_repeats()?;
+        }
         Ok(record)
     }
 

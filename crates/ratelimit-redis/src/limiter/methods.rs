@@ -57,7 +57,11 @@ impl Limiter {
     /// spends nothing.
     pub async fn check(&self, limit: &Limit, uid: impl AsRef<[u8]>) -> Result<Decision, Error> {
         let mut record = Record::of(&[Check::new(limit, &uid)], &self.0.digester)?;
-        record.check(self).await
+        // An answer that is ready is not worth moving into another future and out again.
+        match record.try_check(self) {
+            Some(answer) => answer,
+            None => record.check(self).await,
+        }
     }
 
     /// Decides up to 10,000 checks in one round trip: either all are charged, or none.
