@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Takes the reply to one call of a check.
-struct Caller {
+struct CheckRecipient {
     checker: Arc<Checker>,
     sent: Micros,
     is_dry: bool,
@@ -140,13 +140,13 @@ impl Checker {
         is_dry: bool,
     ) -> (Request, oneshot::Receiver<Unclaimed>) {
         let (sender, reply) = oneshot::channel();
-        let caller = Caller {
+        let recipient = CheckRecipient {
             checker: self.clone(),
             sent: self.clock.ticks(),
             is_dry,
             state: State::Waiting(sender),
         };
-        (Request::new(usages, is_dry, caller), reply)
+        (Request::new(usages, is_dry, recipient), reply)
     }
 }
 
@@ -157,7 +157,7 @@ fn has_run_out_of_time(answered: &[Usage], redis: &Redis, start: Instant) -> boo
     answered.iter().any(is_silent) && redis.runtime().now() >= start + redis.timeout()
 }
 
-impl Recipient for Caller {
+impl Recipient for CheckRecipient {
     fn is_gone(&self) -> bool {
         matches!(&self.state, State::Waiting(sender) if sender.is_closed())
     }
