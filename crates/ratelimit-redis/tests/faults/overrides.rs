@@ -565,7 +565,11 @@ fn an_override_that_cannot_be_read_is_logged_once() {
                 format!("={} api", writer.handle(uid)),
             );
             let mut damage = redis::cmd("HSET");
-            damage.arg(key).arg(id).arg(format!("1\n0\n{value}"));
+            // With an earlier stamp, the writer would put its own entry back.
+            damage
+                .arg(key)
+                .arg(id)
+                .arg(format!("{}\n0\n{value}", 1_u64 << 52));
             assert_eq!(damage.query(&mut redis.connection()), Ok(0));
         }
         let reader = slow().redis(redis.url()).unwrap();
